@@ -1,0 +1,14 @@
+//! The one way to files: a narrow interface, the real disk behind it, and an in-memory twin that loses
+//! unsynced writes. Also the checksummed framing that all of Ottla's own files share.
+
+pub mod frame;
+mod interface;
+mod memory;
+mod os;
+pub mod state_file;
+mod sys;
+
+pub use interface::{BLOCK_BYTES, Disk, Entry, File, Open, Wait};
+pub use memory::MemoryDisk;
+pub use os::OsDisk;
+pub use sys::raise_open_file_limit;

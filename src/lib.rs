@@ -1,0 +1,4 @@
+pub mod disk;
+pub mod record;
+pub mod storage;
+pub mod types;

@@ -1,0 +1,46 @@
+//! Builds the uncompressed batches that the broker itself writes.
+
+use super::batch::{Header, Sequenced};
+use super::validate::ValidBatch;
+use super::varint;
+use crate::types::Timestamp;
+
+#[derive(Debug, Default)]
+pub struct BatchBuilder {
+    body: Vec<u8>,
+    record: Vec<u8>,
+    count: i32,
+}
+
+impl BatchBuilder {
+    pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
+        let record = &mut self.record;
+        record.clear();
+        // No attributes, and the batch's own timestamp.
+        record.extend([0, 0]);
+        varint::put_signed(record, self.count.into());
+        for field in [key, value] {
+            varint::put_signed(record, field.map_or(-1, |bytes| bytes.len() as i64));
+            record.extend_from_slice(field.unwrap_or_default());
+        }
+        // No headers.
+        record.push(0);
+        varint::put_signed(&mut self.body, record.len() as i64);
+        self.body.extend_from_slice(record);
+        self.count += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// The size of the records so far.
+    pub fn size(&self) -> usize {
+        self.body.len()
+    }
+
+    pub fn finish(self, timestamp: Timestamp, sequenced: Option<Sequenced>) -> ValidBatch {
+        assert!(!self.is_empty(), "a batch holds at least one record");
+        ValidBatch { header: Header::new(&self.body, self.count, timestamp, sequenced), body: self.body.into() }
+    }
+}

@@ -1,0 +1,116 @@
+//! Decompression with a hard limit on the output, whatever the input claims.
+
+use std::cell::RefCell;
+use std::io::{BufRead, Read};
+
+/// Java wraps snappy blocks in this framing; librdkafka sends one bare block.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_HEADER_BYTES: usize = 16;
+/// A larger buffer or decoder is freed after use instead of staying with its thread.
+const KEPT_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+pub(super) enum Failure {
+    Undecodable,
+    OverLimit,
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(_: E) -> Failure {
+        Failure::Undecodable
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    output: Vec<u8>,
+    zstd: zstd::zstd_safe::DCtx<'static>,
+}
+
+thread_local! {
+    static SCRATCH: RefCell<Option<Scratch>> = const { RefCell::new(None) };
+}
+
+impl Codec {
+    pub(super) fn from_id(id: u8) -> Option<Codec> {
+        [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd].get(id as usize).copied()
+    }
+
+    /// Passes the plain bytes of `body` to `read`. What had to be decompressed is taken from `budget`, even
+    /// if it then fails.
+    pub(super) fn with_plain<T>(
+        self,
+        body: &[u8],
+        budget: &mut usize,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, Failure> {
+        if self == Codec::None {
+            return Ok(read(body));
+        }
+        let mut scratch = SCRATCH.take().unwrap_or_default();
+        scratch.output.clear();
+        let result = self.decompress(body, *budget, &mut scratch).map(|()| read(&scratch.output));
+        *budget = budget.saturating_sub(scratch.output.len());
+        if scratch.output.capacity().max(scratch.zstd.sizeof()) <= KEPT_BYTES {
+            SCRATCH.set(Some(scratch));
+        }
+        result
+    }
+
+    fn decompress(self, mut body: &[u8], limit: usize, scratch: &mut Scratch) -> Result<(), Failure> {
+        let Scratch { output, zstd } = scratch;
+        match self {
+            Codec::None => read_all(body, limit, output),
+            Codec::Gzip => read_all(flate2::bufread::MultiGzDecoder::new(body), limit, output),
+            Codec::Lz4 => {
+                let mut decoder = lz4_flex::frame::FrameDecoder::new(&mut body);
+                read_all(&mut decoder, limit, output)?;
+                // Consumers disagree about bytes after the first frame.
+                if decoder.get_mut().fill_buf()?.is_empty() { Ok(()) } else { Err(Failure::Undecodable) }
+            }
+            Codec::Zstd => {
+                zstd.reset(zstd::zstd_safe::ResetDirective::SessionOnly).map_err(|_| Failure::Undecodable)?;
+                read_all(zstd::stream::read::Decoder::with_context(body, zstd), limit, output)
+            }
+            Codec::Snappy if body.starts_with(XERIAL_MAGIC) => {
+                body = body.get(XERIAL_HEADER_BYTES..).ok_or(Failure::Undecodable)?;
+                while let Some((len, rest)) = body.split_first_chunk() {
+                    let (block, rest) =
+                        rest.split_at_checked(u32::from_be_bytes(*len) as usize).ok_or(Failure::Undecodable)?;
+                    snappy_block(block, limit, output)?;
+                    body = rest;
+                }
+                if body.is_empty() { Ok(()) } else { Err(Failure::Undecodable) }
+            }
+            Codec::Snappy => snappy_block(body, limit, output),
+        }
+    }
+}
+
+fn read_all(decoder: impl Read, limit: usize, output: &mut Vec<u8>) -> Result<(), Failure> {
+    decoder.take(limit as u64 + 1).read_to_end(output)?;
+    if output.len() > limit { Err(Failure::OverLimit) } else { Ok(()) }
+}
+
+fn snappy_block(block: &[u8], limit: usize, output: &mut Vec<u8>) -> Result<(), Failure> {
+    // Snappy's longest copy turns 3 bytes into 64, so a larger claim is false and gets no memory.
+    const MAX_RATIO: usize = 22;
+    let (start, claimed) = (output.len(), snap::raw::decompress_len(block)?);
+    if claimed > block.len() * MAX_RATIO {
+        return Err(Failure::Undecodable);
+    }
+    if start + claimed > limit {
+        return Err(Failure::OverLimit);
+    }
+    output.resize(start + claimed, 0);
+    snap::raw::Decoder::new().decompress(block, &mut output[start..])?;
+    Ok(())
+}

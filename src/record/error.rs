@@ -1,0 +1,31 @@
+//! What can be wrong with a batch.
+
+use super::compression::Codec;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    #[error("the batch is cut short")]
+    Truncated,
+    #[error("the batch declares a length of {0} bytes, less than its header")]
+    Length(i32),
+    #[error("the batch has format {0}, and only format 2 is supported")]
+    Format(i8),
+    #[error("the batch's checksum is {stored:#010x}, but its bytes give {computed:#010x}")]
+    Checksum { stored: u32, computed: u32 },
+    #[error("the batch has {size} bytes, and max.message.bytes is {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error("the batch decompresses to more than {0} bytes")]
+    DecompressedTooLarge(usize),
+    #[error("the batch names an unknown compression codec, {0}")]
+    UnknownCodec(u8),
+    #[error("the batch is not valid {0:?} data")]
+    Undecodable(Codec),
+    #[error("only a broker may set a batch's timestamp type to LogAppendTime")]
+    ClaimsLogAppendTime,
+    #[error("{0}")]
+    Inconsistent(&'static str),
+    #[error("record {index} {problem}")]
+    Record { index: i32, problem: &'static str },
+    #[error("the timestamp of record {index}, {timestamp}, is outside the allowed range {earliest} to {latest}")]
+    Timestamp { index: i32, timestamp: i64, earliest: i64, latest: i64 },
+}

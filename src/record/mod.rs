@@ -1,0 +1,16 @@
+//! Kafka's record batches (format 2), read in place. A producer's batch is checked and stamped, never rebuilt.
+
+mod batch;
+mod builder;
+mod compression;
+mod error;
+mod records;
+mod validate;
+pub mod varint;
+
+pub use batch::{Batch, HEADER_BYTES, Header, Sequenced};
+pub use builder::BatchBuilder;
+pub use compression::Codec;
+pub use error::BatchError;
+pub use records::{MAX_DECOMPRESSED_BYTES, Record};
+pub use validate::{Rules, ValidBatch, validate};

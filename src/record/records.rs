@@ -1,0 +1,80 @@
+//! The records inside a batch.
+
+use super::batch::{Batch, Header};
+use super::compression::Failure;
+use super::error::BatchError;
+use super::varint;
+use crate::types::{Offset, Timestamp};
+
+/// The most that one batch may decompress to. Clients fill batches of about 1 MB before they compress.
+pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub offset: Offset,
+    /// The time that consumers see: the producer's, or the batch's log append time.
+    pub timestamp: Timestamp,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// The encoded size, before any compression.
+    pub size: usize,
+}
+
+impl Batch<'_> {
+    /// Visits each record, and checks that together they fill the batch exactly. Decompression is paid for
+    /// from `budget`.
+    pub fn for_each_record(
+        &self,
+        budget: &mut usize,
+        mut visit: impl FnMut(i32, Record<'_>) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        let (header, codec) = (&self.header, self.header.codec()?);
+        let limit = MAX_DECOMPRESSED_BYTES.min(*budget);
+        let mut left = limit;
+        let walked = codec.with_plain(self.body(), &mut left, |mut bytes| {
+            for index in 0..header.record_count() {
+                let record = next_record(header, &mut bytes);
+                visit(index, record.ok_or(BatchError::Record { index, problem: "is malformed or missing" })?)?;
+            }
+            if bytes.is_empty() {
+                Ok(())
+            } else {
+                Err(BatchError::Inconsistent("the batch has bytes after its last record"))
+            }
+        });
+        *budget -= limit - left;
+        walked.unwrap_or_else(|failure| match failure {
+            Failure::Undecodable => Err(BatchError::Undecodable(codec)),
+            Failure::OverLimit => Err(BatchError::DecompressedTooLarge(limit)),
+        })
+    }
+}
+
+#[inline]
+fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
+    let mut fields = sized(bytes)??;
+    let size = fields.len();
+    let _attributes = fields.split_off_first()?;
+    let created = Timestamp(header.base_timestamp().0.wrapping_add(varint::get_i64(&mut fields)?));
+    let offset = header.base_offset() + i64::from(varint::get_i32(&mut fields)?);
+    let (key, value) = (sized(&mut fields)?, sized(&mut fields)?);
+    for _ in 0..u32::try_from(varint::get_i32(&mut fields)?).ok()? {
+        let (_name, _value) = (sized(&mut fields)??, sized(&mut fields)?);
+    }
+    fields.is_empty().then(|| Record {
+        offset,
+        timestamp: header.log_append_time().unwrap_or(created),
+        key,
+        value,
+        size,
+    })
+}
+
+/// A length and that many bytes. The outer `None` is malformed input; the inner one is null.
+#[inline]
+fn sized<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    match varint::get_i32(bytes)? {
+        -1 => Some(None),
+        len => bytes.split_off(..usize::try_from(len).ok()?).map(Some),
+    }
+}

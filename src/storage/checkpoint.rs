@@ -1,0 +1,69 @@
+//! The checkpoint file: the durable state of every log, and where in the journal recovery starts.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::epochs::Epochs;
+use super::options::Durability;
+use super::producers::Producers;
+use super::segment::Summary;
+use crate::disk::frame::{FileError, Stream};
+use crate::disk::{Disk, state_file};
+use crate::types::{Offset, PartitionId};
+
+const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 1 };
+
+/// A byte in one of a log's segments. Places order as they do in the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub segment: Offset,
+    pub position: u64,
+}
+
+/// A log up to the point where all of it is synced.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LogSnapshot {
+    pub segments: Vec<Summary>,
+    pub epochs: Epochs,
+    pub producers: Producers,
+    /// A segment in which damage was found. Each start checks it again.
+    pub damaged_segment: Option<Offset>,
+    /// How far a log that failed to recover was committed, kept because the journal moves on without it.
+    pub committed: Place,
+}
+
+impl LogSnapshot {
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.committed == Place::default()
+    }
+
+    pub fn end(&self) -> Place {
+        self.segments.last().map_or(Place::default(), |last| Place { segment: last.base_offset, position: last.size })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The first journal generation to replay. `None` after a clean shutdown.
+    pub generation: Option<u64>,
+    /// What the commits in that journal guarantee.
+    pub durability: Durability,
+    pub logs: Vec<(PartitionId, Arc<LogSnapshot>)>,
+}
+
+impl Checkpoint {
+    pub fn path(root: &Path) -> PathBuf {
+        root.join("ottla.checkpoint")
+    }
+
+    pub fn load(disk: &dyn Disk, root: &Path) -> Result<Option<Checkpoint>, FileError> {
+        state_file::load(disk, &Checkpoint::path(root), STREAM)
+    }
+
+    pub fn save(&self, disk: &dyn Disk, root: &Path) -> io::Result<()> {
+        state_file::save(disk, &Checkpoint::path(root), STREAM, self)
+    }
+}

@@ -1,0 +1,270 @@
+//! One partition's log: its segments, producers and epochs under one lock.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::checkpoint::{LogSnapshot, Place};
+use super::epochs::Epochs;
+use super::error::{AppendError, Damage};
+use super::files::{FileCache, Part, SegmentFiles, Unsynced};
+use super::layout::LogDir;
+use super::options::LogOptions;
+use super::producers::Producers;
+use super::segment::{Segment, Summary};
+use crate::disk::{File, Open};
+use crate::record::{Header, ValidBatch};
+use crate::types::{LeaderEpoch, Offset, PartitionId, Timestamp};
+
+/// A boundary between batches, as an offset and as the bytes that come before it in the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub offset: Offset,
+    pub bytes: u64,
+}
+
+/// Where a batch is. For a duplicate, where the original is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    pub log_append_time: Option<Timestamp>,
+    pub log_start_offset: Offset,
+}
+
+/// How a new batch was stored, which tells the caller what is left to do for it.
+pub(super) struct Stored {
+    pub place: Place,
+    /// The file that now holds the batch and all of its segment, unless the batch was buffered.
+    pub file: Option<Arc<dyn File>>,
+    /// It was buffered only because the file is not open.
+    pub wants_file: bool,
+}
+
+#[derive(Default)]
+pub(super) struct LogState {
+    /// None is empty.
+    pub segments: Vec<Segment>,
+    pub epochs: Epochs,
+    pub producers: Producers,
+    /// Everything before this is committed.
+    pub durable_end: Position,
+    /// The commit round that covers the last append.
+    pub last_round: u64,
+    /// The log is queued for write-behind.
+    pub queued: bool,
+    pub damage: Option<Arc<Damage>>,
+    pub damaged_segment: Option<Offset>,
+    /// The state for the next checkpoint, if nothing has changed since it was taken.
+    pub snapshot: Option<Arc<LogSnapshot>>,
+}
+
+impl LogState {
+    pub fn start_offset(&self) -> Offset {
+        self.segments.first().map_or(Offset(0), |first| first.summary.base_offset)
+    }
+
+    pub fn end(&self) -> Position {
+        let end =
+            |last: &Segment| Position { offset: last.summary.end_offset, bytes: last.start_bytes + last.summary.size };
+        self.segments.last().map(end).unwrap_or_default()
+    }
+
+    /// Accounts for a batch that is now at the end of the last segment.
+    pub fn observe(&mut self, header: &Header, now: Timestamp) {
+        let segment = self.segments.last_mut().expect("the caller has put the batch in a segment");
+        segment.summary.observe(header);
+        segment.unsynced = true;
+        self.epochs.observe(header.leader_epoch(), header.base_offset());
+        self.producers.observe(header, now);
+        self.snapshot = None;
+    }
+
+    /// The segments changed since the last checkpoint, which are always the last ones.
+    fn unsynced(&mut self) -> &mut [Segment] {
+        let first = self.segments.partition_point(|segment| !segment.unsynced);
+        &mut self.segments[first..]
+    }
+}
+
+pub struct Log {
+    pub(super) dir: Arc<LogDir>,
+    cache: Arc<FileCache>,
+    pub(super) state: Mutex<LogState>,
+    observer: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Log {
+    pub(super) fn new(dir: LogDir, cache: Arc<FileCache>) -> Log {
+        Log { dir: Arc::new(dir), cache, state: Mutex::default(), observer: OnceLock::new() }
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.dir.id
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.state.lock().start_offset()
+    }
+
+    pub fn durable_end(&self) -> Position {
+        self.state.lock().durable_end
+    }
+
+    /// The round that commits everything appended so far.
+    pub(super) fn last_round(&self) -> u64 {
+        self.state.lock().last_round
+    }
+
+    pub fn damage(&self) -> Option<Arc<Damage>> {
+        self.state.lock().damage.clone()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.dir.is_deleted()
+    }
+
+    /// The epoch that wrote `offset`, if the log holds it.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        let state = self.state.lock();
+        state.epochs.at(offset).filter(|_| offset < state.end().offset)
+    }
+
+    /// The greatest epoch not above `epoch`, and the offset at which it ends.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (LeaderEpoch, Offset) {
+        let state = self.state.lock();
+        state.epochs.end_of(epoch, state.end().offset)
+    }
+
+    /// Sets the one function that is called, with no lock of this log held, when the durable end moves or the
+    /// log goes offline or is deleted.
+    pub fn observe(&self, observer: impl Fn() + Send + Sync + 'static) {
+        assert!(self.observer.set(Box::new(observer)).is_ok(), "a log has one owner");
+    }
+
+    pub(super) fn changed(&self) {
+        self.observer.get().inspect(|observer| observer());
+    }
+
+    pub(super) fn push_segment(&self, state: &mut LogState, summary: Summary, checkpointed: bool) {
+        let files = SegmentFiles::new(self.dir.clone(), self.cache.clone(), summary.base_offset, checkpointed);
+        state.segments.push(Segment::new(summary, files, state.end().bytes));
+    }
+
+    /// Decides whether `header`'s batch may be stored. `Some` is an earlier copy of it.
+    pub(super) fn admit(
+        &self,
+        state: &LogState,
+        header: &Header,
+        options: &LogOptions,
+    ) -> Result<Option<Appended>, AppendError> {
+        if self.is_deleted() {
+            return Err(AppendError::Deleted);
+        }
+        if let Some(damage) = &state.damage {
+            return Err(AppendError::Offline(damage.clone()));
+        }
+        if header.size() as u64 > options.segment_bytes {
+            return Err(AppendError::LargerThanSegment { size: header.size() as u64, limit: options.segment_bytes });
+        }
+        let original = state.producers.check(header, state.segments.is_empty() && !options.recreated)?;
+        Ok(original.map(|original| Appended {
+            base_offset: original.base_offset,
+            log_append_time: original.log_append_time,
+            log_start_offset: state.start_offset(),
+        }))
+    }
+
+    /// Stores a stamped batch, without ever opening or creating a file.
+    pub(super) fn store(
+        &self,
+        state: &mut LogState,
+        batch: &ValidBatch,
+        options: &LogOptions,
+        write_buffer_bytes: usize,
+        now: Timestamp,
+    ) -> io::Result<Stored> {
+        let header = &batch.header;
+        if !state.segments.last().is_some_and(|active| active.summary.has_room_for(header, options)) {
+            self.push_segment(state, Summary::empty(header.base_offset(), options.index_interval_bytes), false);
+        }
+        let active = state.segments.last_mut().expect("one was just added if there was none");
+        let place = Place { segment: active.summary.base_offset, position: active.summary.size };
+        // Copying a batch that fills an eighth of the buffer costs more than the write that it saves.
+        let worth_a_write =
+            header.size() >= write_buffer_bytes / 8 || active.buffer.len() + header.size() > write_buffer_bytes;
+        let file = worth_a_write.then(|| active.files.if_open(Part::Log)).flatten();
+        active.append(batch, file.as_deref())?;
+        state.observe(header, now);
+        Ok(Stored { place, wants_file: worth_a_write && file.is_none(), file })
+    }
+
+    /// Writes out all that is only in memory, and returns holding the lock, so that this is still true.
+    pub(super) fn flush(&self) -> io::Result<MutexGuard<'_, LogState>> {
+        let mut opened: Vec<(Offset, Part, Arc<dyn File>)> = Vec::new();
+        loop {
+            let mut state = self.state.lock();
+            let mut wanted = Vec::new();
+            for segment in state.unsynced() {
+                for part in Part::ALL {
+                    let is_it = |(base, which, _): &&_| (*base, *which) == (segment.summary.base_offset, part);
+                    match opened.iter().find(is_it) {
+                        _ if !segment.is_unwritten(part) => {}
+                        Some((_, _, file)) => segment.flush(part, &**file)?,
+                        None => wanted.push((segment.files.clone(), part)),
+                    }
+                }
+                segment.buffer.shrink_to_fit();
+            }
+            if wanted.is_empty() {
+                return Ok(state);
+            }
+            // Appends go on while files are created.
+            drop(state);
+            for (files, part) in wanted {
+                files.create()?;
+                opened.push((files.base_offset, part, files.open(part, Open::Create)?));
+            }
+        }
+    }
+
+    /// The log's state for a checkpoint, which holds once `unsynced` is synced.
+    pub(super) fn snapshot(
+        &self,
+        expire_producers_before: Timestamp,
+        unsynced: &mut Unsynced,
+    ) -> io::Result<Arc<LogSnapshot>> {
+        if let Some(unchanged) = &self.state.lock().snapshot {
+            return Ok(unchanged.clone());
+        }
+        let mut state = self.flush()?;
+        for segment in state.unsynced() {
+            segment.unsynced = false;
+            let indexes = &segment.summary.indexes;
+            let sizes = [segment.summary.size, indexes.offsets.size(), indexes.times.size()];
+            let used = Part::ALL.into_iter().zip(sizes).filter(|&(_, size)| size > 0);
+            unsynced.paths.extend(used.map(|(part, _)| segment.files.path(part)));
+            unsynced.add_names_of(&segment.files);
+        }
+        state.producers.expire(expire_producers_before);
+        let snapshot = LogSnapshot {
+            segments: state.segments.iter().map(|segment| segment.summary.clone()).collect(),
+            epochs: state.epochs.clone(),
+            producers: state.producers.clone(),
+            damaged_segment: state.damaged_segment,
+            committed: Place::default(),
+        };
+        Ok(state.snapshot.insert(Arc::new(snapshot)).clone())
+    }
+
+    /// Stops all reads and writes, and reports why. The files stay as they are.
+    pub(super) fn take_offline(&self, segment: Option<Offset>, damage: Arc<Damage>) {
+        let mut state = self.state.lock();
+        if state.damage.is_none() {
+            tracing::error!("partition {} is offline: {damage}", self.dir.name());
+            (state.damage, state.damaged_segment, state.snapshot) = (Some(damage), segment, None);
+            drop(state);
+            self.changed();
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! How storage is tuned.
+
+use serde::{Deserialize, Serialize};
+
+/// What a commit guarantees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Durability {
+    /// Committed data survives a power cut.
+    Disk,
+    /// Committed data survives the death of the process.
+    PageCache,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StorageOptions {
+    pub durability: Durability,
+    /// A checkpoint starts once the journal holds this much.
+    pub journal_bytes: u64,
+    pub max_open_files: usize,
+    pub producer_expiration_ms: i64,
+    /// A partition's small appends are gathered up to this size, and reach the segment in one write.
+    pub write_buffer_bytes: usize,
+    /// An append of this size syncs its own segment instead of being written to the journal too.
+    pub own_sync_bytes: usize,
+}
+
+impl Default for StorageOptions {
+    fn default() -> Self {
+        StorageOptions {
+            durability: Durability::Disk,
+            journal_bytes: 64 << 20,
+            max_open_files: 4096,
+            producer_expiration_ms: 86_400_000,
+            write_buffer_bytes: 64 << 10,
+            own_sync_bytes: 256 << 10,
+        }
+    }
+}
+
+/// What a topic's settings ask of its logs.
+#[derive(Clone, Copy, Debug)]
+pub struct LogOptions {
+    pub segment_bytes: u64,
+    pub index_interval_bytes: u64,
+    pub max_index_bytes: u64,
+    /// An earlier topic had this name, so producers may arrive in mid-sequence.
+    pub recreated: bool,
+}

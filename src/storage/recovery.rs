@@ -1,0 +1,110 @@
+//! Start-up: reads the checkpoint and the journal, and decides which directory belongs to which log.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::checkpoint::{Checkpoint, Place};
+use super::files::FileCache;
+use super::journal;
+use super::layout::{self, LogDir};
+use super::log::Log;
+use super::options::Durability;
+use super::restore::{Evidence, Restorer};
+use crate::disk::Disk;
+use crate::disk::frame::FileError;
+use crate::types::{PartitionId, Timestamp, TopicId};
+
+/// What the cluster's metadata says that this node holds.
+#[derive(Debug, Default)]
+pub struct Catalog<'a> {
+    /// Each partition with its topic's name and `index.interval.bytes`.
+    pub partitions: Vec<(PartitionId, &'a str, u64)>,
+    /// Only the files of these topics may be removed.
+    pub deleted: HashSet<TopicId>,
+}
+
+pub fn recover(
+    disk: &Arc<dyn Disk>,
+    root: &Path,
+    cache: &Arc<FileCache>,
+    catalog: &Catalog<'_>,
+    now: Timestamp,
+) -> Result<BTreeMap<PartitionId, Arc<Log>>, FileError> {
+    let mut directories = BTreeMap::new();
+    let mut removable = Vec::new();
+    for entry in disk.list(root)?.into_iter().filter(|entry| entry.is_dir) {
+        let path = root.join(&entry.name);
+        if path.extension().is_some_and(|extension| extension == layout::DELETED) {
+            removable.push(path);
+        } else if layout::partition_dir_name(&entry.name).is_some() {
+            directories.insert(path.clone(), layout::read_label(&**disk, &path)?);
+        }
+    }
+    let mut evidence = match Checkpoint::load(&**disk, root)? {
+        Some(checkpoint) => gather(&**disk, root, checkpoint)?,
+        None if catalog.partitions.is_empty() => HashMap::new(),
+        None => return Err(FileError::Missing(Checkpoint::path(root))),
+    };
+
+    // Names are settled, durably, before any is taken again.
+    let mut logs = Vec::new();
+    for &(id, topic, index_interval_bytes) in &catalog.partitions {
+        let (dir, evidence) = (LogDir::new(disk.clone(), root, topic, id), evidence.remove(&id).unwrap_or_default());
+        match directories.get(&dir.path) {
+            Some(&label) if label == Some(id.topic) || evidence.relies_on_directory() => {
+                dir.adopt(label == Some(id.topic), evidence.relies_on_directory())?;
+                directories.remove(&dir.path);
+            }
+            // Its creation was cut short, perhaps for an earlier topic. The journal has all that was committed.
+            Some(None) => {
+                layout::clear(&**disk, &dir.path)?;
+                dir.adopt(false, false)?;
+                directories.remove(&dir.path);
+            }
+            _ => {}
+        }
+        logs.push((Arc::new(Log::new(dir, cache.clone())), evidence, index_interval_bytes));
+    }
+    for (path, label) in directories {
+        match label {
+            Some(topic) if catalog.deleted.contains(&topic) => {
+                removable.push(layout::move_aside(&**disk, &path, layout::DELETED)?)
+            }
+            Some(_) => drop(layout::move_aside(&**disk, &path, layout::STRAY)?),
+            // Nothing says that it is ours.
+            None => {}
+        }
+    }
+    disk.sync(&[root.to_owned()])?;
+    removable.iter().try_for_each(|dir| disk.remove(dir))?;
+
+    let mut restorer = Restorer::new(now);
+    let mut live = BTreeMap::new();
+    for (log, evidence, index_interval_bytes) in logs {
+        restorer.restore(&log, evidence, index_interval_bytes)?;
+        live.insert(log.id(), log);
+    }
+    restorer.finish(&**disk)?;
+    Ok(live)
+}
+
+fn gather(disk: &dyn Disk, root: &Path, checkpoint: Checkpoint) -> Result<HashMap<PartitionId, Evidence>, FileError> {
+    let Checkpoint { generation, durability, logs } = checkpoint;
+    let known = logs
+        .into_iter()
+        .map(|(id, snapshot)| (id, Evidence { committed: snapshot.committed, snapshot, ..Evidence::default() }));
+    let mut evidence: HashMap<_, _> = known.collect();
+    if let Some(generation) = generation {
+        journal::replay(disk, root, generation, |id, entry| {
+            let log: &mut Evidence = evidence.entry(id).or_default();
+            if entry.end() > log.snapshot.end() {
+                // Without syncs, an entry may have outlived what was written before it.
+                let proven = if durability == Durability::Disk { entry.end() } else { Place::default() };
+                log.committed = log.committed.max(proven);
+                log.entries.push(entry);
+            }
+        })?;
+    }
+    Ok(evidence)
+}

@@ -1,0 +1,287 @@
+//! All the logs of a node, and the three jobs that carry appends to disk: commit, write-behind, checkpoint.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::io;
+use std::mem;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::alarm::Alarms;
+use super::backlog::{Backlog, Job};
+use super::checkpoint::Checkpoint;
+use super::commit::{Commits, Ticket};
+use super::error::{AppendError, StorageFailed};
+use super::files::{FileCache, Unsynced};
+use super::journal::{self, Entry, Journal};
+use super::layout::{self, LogDir};
+use super::log::{Appended, Log};
+use super::options::{Durability, LogOptions, StorageOptions};
+use super::recovery::{self, Catalog};
+use crate::disk::Disk;
+use crate::disk::frame::FileError;
+use crate::record::ValidBatch;
+use crate::types::{LeaderEpoch, PartitionId, Timestamp};
+
+/// The longest that a batch waits for its segment file, and then for a checkpoint.
+const WRITE_BEHIND_DELAY: Duration = Duration::from_millis(500);
+const CHECKPOINT_DELAY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Logs {
+    live: BTreeMap<PartitionId, Arc<Log>>,
+    /// Deleted, but their directories still have names that a new topic may need.
+    retired: Vec<Arc<Log>>,
+}
+
+pub struct Storage {
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
+    options: StorageOptions,
+    cache: Arc<FileCache>,
+    logs: Mutex<Logs>,
+    commits: Commits,
+    /// Logs with something to write behind.
+    unwritten: Mutex<Vec<Arc<Log>>>,
+    /// Held while directories are created or renamed. Lists the renamed ones that await removal.
+    directories: Mutex<Vec<PathBuf>>,
+    checkpointing: Mutex<()>,
+    pub(super) alarms: Alarms,
+}
+
+impl Storage {
+    /// Recovers the logs in `root`, and returns once all that they hold is synced.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        root: &Path,
+        options: StorageOptions,
+        catalog: &Catalog<'_>,
+        now: Timestamp,
+    ) -> Result<Storage, FileError> {
+        let cache = Arc::new(FileCache::new(options.max_open_files));
+        let live = recovery::recover(&disk, root, &cache, catalog, now)?;
+        let journal = Journal::open(&*disk, root, options.durability)?;
+        let storage = Storage {
+            disk,
+            root: root.to_owned(),
+            options,
+            cache,
+            logs: Mutex::new(Logs { live, retired: Vec::new() }),
+            commits: Commits::new(journal, Backlog::new(options.journal_bytes)),
+            unwritten: Mutex::default(),
+            directories: Mutex::default(),
+            checkpointing: Mutex::default(),
+            alarms: Alarms::default(),
+        };
+        storage.write_checkpoint(now, false)?;
+        Ok(storage)
+    }
+
+    /// The log of a partition. A new one costs no I/O.
+    pub fn log(&self, topic: &str, id: PartitionId) -> Arc<Log> {
+        let new = || Arc::new(Log::new(LogDir::new(self.disk.clone(), &self.root, topic, id), self.cache.clone()));
+        self.logs.lock().live.entry(id).or_insert_with(new).clone()
+    }
+
+    /// Ends a log at once. Its files go in the background.
+    pub fn delete(&self, log: &Arc<Log>) {
+        let mut logs = self.logs.lock();
+        log.dir.mark_deleted();
+        logs.live.remove(&log.id());
+        logs.retired.push(log.clone());
+        drop(logs);
+        log.changed();
+        self.alarms.checkpoint.ring();
+    }
+
+    /// Gives a batch its offsets and stores it. It is acknowledged, and read, only once the ticket is
+    /// committed. Never waits for the device.
+    pub fn append(
+        &self,
+        log: &Arc<Log>,
+        mut batch: ValidBatch,
+        epoch: LeaderEpoch,
+        options: &LogOptions,
+        now: Timestamp,
+    ) -> Result<(Appended, Ticket), AppendError> {
+        self.commits.check()?;
+        let mut state = log.state.lock();
+        if let Some(original) = log.admit(&state, &batch.header, options)? {
+            return Ok((original, Ticket(state.last_round)));
+        }
+        let base_offset = state.end().offset;
+        batch.header.stamp(base_offset, epoch);
+        let stored = log.store(&mut state, &batch, options, self.options.write_buffer_bytes, now);
+        let stored = stored.map_err(|error| self.commits.fail(error))?;
+        let size = batch.header.size();
+
+        // Joined under the log's lock, so that the journal has each log's batches in order.
+        let mut queue = self.commits.queue.lock();
+        let entries_before = queue.round.entries.len();
+        queue.backlog.totals.buffered += if stored.file.is_none() { size as u64 } else { 0 };
+        match (stored.file, self.options.durability, state.segments.last()) {
+            (Some(_), Durability::PageCache, _) => {}
+            (Some(file), Durability::Disk, Some(active)) if size >= self.options.own_sync_bytes => {
+                queue.round.sync_segment(&active.files, file);
+                Entry::encode(&mut queue.round.entries, log.id(), stored.place, &batch, false);
+            }
+            _ => Entry::encode(&mut queue.round.entries, log.id(), stored.place, &batch, true),
+        }
+        queue.round.advance(log, state.end());
+        queue.backlog.totals.journaled += (queue.round.entries.len() - entries_before) as u64;
+        queue.backlog.totals.appended += size as u64;
+        self.commits.update_congestion(&queue);
+        let ticket = queue.ticket;
+        let (write_due, checkpoint_due) =
+            (queue.backlog.is_due(Job::WriteBehind), queue.backlog.is_due(Job::Checkpoint));
+        drop(queue);
+
+        state.last_round = ticket.0;
+        let appended = Appended {
+            base_offset,
+            log_append_time: batch.header.log_append_time(),
+            log_start_offset: state.start_offset(),
+        };
+        if !mem::replace(&mut state.queued, true) {
+            self.unwritten.lock().push(log.clone());
+            self.alarms.write_behind.ring_within(WRITE_BEHIND_DELAY);
+            self.alarms.checkpoint.ring_within(CHECKPOINT_DELAY);
+        }
+        drop(state);
+        if write_due || stored.wants_file {
+            self.alarms.write_behind.ring();
+        }
+        if checkpoint_due {
+            self.alarms.checkpoint.ring();
+        }
+        Ok((appended, ticket))
+    }
+
+    /// Starts committing all appends so far. Callers append what they have first, so that it shares a round.
+    pub fn submit(&self) {
+        match self.options.durability {
+            _ if !self.commits.has_open_round() => {}
+            Durability::Disk => self.alarms.commit.ring(),
+            // One write to the page cache costs less than waking a thread. Tickets report its failure.
+            Durability::PageCache => drop(self.commit()),
+        }
+    }
+
+    /// The ticket for everything appended to `log` so far, unless storage has failed.
+    pub fn last_ticket(&self, log: &Log) -> Result<Ticket, StorageFailed> {
+        self.commits.check().map(|()| Ticket(log.last_round()))
+    }
+
+    pub fn is_committed(&self, ticket: Ticket) -> bool {
+        self.commits.is_committed(ticket)
+    }
+
+    pub async fn committed(&self, ticket: Ticket) -> Result<(), StorageFailed> {
+        if !self.is_committed(ticket) {
+            self.submit();
+        }
+        if self.is_committed(ticket) { Ok(()) } else { poll_fn(|context| self.commits.poll(ticket, context)).await }
+    }
+
+    /// Waits while background work is so far behind that appends must pause.
+    pub async fn ready(&self) {
+        if self.commits.is_congested() {
+            self.submit();
+            self.alarms.write_behind.ring();
+            self.alarms.checkpoint.ring();
+            self.commits.relieved().await;
+        }
+    }
+
+    /// Commits the open round, and returns whether there was one.
+    pub fn commit(&self) -> Result<bool, StorageFailed> {
+        self.commits.commit(&*self.disk)
+    }
+
+    /// Moves buffered batches and index entries to their files, creating those that are missing.
+    pub fn write_behind(&self) -> Result<(), StorageFailed> {
+        self.guarded(|| {
+            let mut removable = self.directories.lock();
+            self.commits.queue.lock().backlog.begin(Job::WriteBehind);
+            let logs = mem::take(&mut *self.unwritten.lock());
+            self.free_names(&mut removable)?;
+            for log in logs {
+                unless_deleted(&log, || log.flush().map(|mut state| state.queued = false))?;
+            }
+            self.commits.finish(self.commits.queue.lock(), Job::WriteBehind);
+            Ok(())
+        })
+    }
+
+    /// Syncs the segments, so that the journal so far can be recycled.
+    pub fn checkpoint(&self, now: Timestamp) -> Result<(), StorageFailed> {
+        self.guarded(|| self.write_checkpoint(now, false))
+    }
+
+    /// The last checkpoint, after which no journal is needed. Appends must have ceased.
+    pub fn close(&self, now: Timestamp) -> Result<(), StorageFailed> {
+        self.commit()?;
+        self.guarded(|| {
+            self.write_checkpoint(now, true)?;
+            (0..2).try_for_each(|turn| self.disk.remove(&journal::path(&self.root, turn)))
+        })
+    }
+
+    fn guarded(&self, job: impl FnOnce() -> io::Result<()>) -> Result<(), StorageFailed> {
+        self.commits.check()?;
+        job().map_err(|error| self.commits.fail(error))
+    }
+
+    fn write_checkpoint(&self, now: Timestamp, last: bool) -> io::Result<()> {
+        let _one_at_a_time = self.checkpointing.lock();
+        // First, so that every batch of the old generation is in the snapshots.
+        let generation = self.commits.writer.lock().journal.next_generation();
+        self.commits.queue.lock().backlog.begin(Job::Checkpoint);
+
+        let mut removable = self.directories.lock();
+        let live: Vec<Arc<Log>> = self.logs.lock().live.values().cloned().collect();
+        self.free_names(&mut removable)?;
+        let expired_before = Timestamp(now.0.saturating_sub(self.options.producer_expiration_ms));
+        let (mut logs, mut unsynced) = (Vec::new(), Unsynced::default());
+        for log in live {
+            let snapshot = unless_deleted(&log, || log.snapshot(expired_before, &mut unsynced))?;
+            logs.extend(snapshot.filter(|snapshot| !snapshot.is_empty()).map(|snapshot| (log.id(), snapshot)));
+        }
+        let deleted = mem::take(&mut *removable);
+        drop(removable);
+        unsynced.sync(&*self.disk)?;
+
+        // A commit may have taken the error that our sync would have seen. It reports it before it unlocks.
+        drop(self.commits.writer.lock());
+        self.commits.check().map_err(io::Error::other)?;
+        let generation = (!last).then_some(generation);
+        Checkpoint { generation, durability: self.options.durability, logs }.save(&*self.disk, &self.root)?;
+        self.commits.finish(self.commits.queue.lock(), Job::Checkpoint);
+        deleted.iter().try_for_each(|dir| self.disk.remove(dir))
+    }
+
+    /// Renames the directories of deleted logs. Callers list the logs that they will write first: a log that
+    /// reuses a name is younger than the deletion that frees it.
+    fn free_names(&self, removable: &mut Vec<PathBuf>) -> io::Result<()> {
+        let retired = mem::take(&mut self.logs.lock().retired);
+        let before = removable.len();
+        for log in retired.iter().filter(|log| log.dir.is_created()) {
+            match layout::move_aside(&*self.disk, &log.dir.path, layout::DELETED) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                moved => removable.push(moved?),
+            }
+        }
+        if removable.len() > before { self.disk.sync(std::slice::from_ref(&self.root)) } else { Ok(()) }
+    }
+}
+
+/// A log may be deleted at any moment, and then neither its files nor their errors matter.
+fn unless_deleted<T>(log: &Log, work: impl FnOnce() -> io::Result<T>) -> io::Result<Option<T>> {
+    match (!log.is_deleted()).then(work).transpose() {
+        Err(_) if log.is_deleted() => Ok(None),
+        other => other,
+    }
+}

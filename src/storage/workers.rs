@@ -1,0 +1,53 @@
+//! The threads that do storage's blocking work.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use super::alarm::{Alarm, Alarms};
+use super::error::StorageFailed;
+use super::store::Storage;
+use crate::types::Timestamp;
+
+type Job = fn(&Storage) -> Result<(), StorageFailed>;
+type AlarmOf = fn(&Alarms) -> &Alarm;
+
+/// One thread each, so that a long checkpoint delays neither commits nor the creation of files.
+const JOBS: [(&str, AlarmOf, Job); 3] = [
+    (
+        "commit",
+        |alarms| &alarms.commit,
+        |storage| {
+            while storage.commit()? {}
+            Ok(())
+        },
+    ),
+    ("write-behind", |alarms| &alarms.write_behind, Storage::write_behind),
+    ("checkpoint", |alarms| &alarms.checkpoint, |storage| storage.checkpoint(Timestamp::now())),
+];
+
+/// Dropping this waits for the jobs in progress, and stops the threads.
+pub struct Workers {
+    storage: Arc<Storage>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn spawn(storage: Arc<Storage>) -> io::Result<Workers> {
+        let mut workers = Workers { storage, threads: Vec::new() };
+        for (name, alarm, job) in JOBS {
+            let storage = workers.storage.clone();
+            // Storage has reported the failure that ends a thread, and refuses writes from then on.
+            let run = move || while alarm(&storage.alarms).wait() && job(&storage).is_ok() {};
+            workers.threads.push(thread::Builder::new().name(name.to_owned()).spawn(run)?);
+        }
+        Ok(workers)
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        JOBS.iter().for_each(|(_, alarm, _)| alarm(&self.storage.alarms).stop());
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

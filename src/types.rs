@@ -1,0 +1,123 @@
+//! Ids, offsets and times, as distinct types so that one cannot be passed for another.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// The topic that holds groups and their offsets.
+pub const CONSUMER_OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether only the broker may write to the topic.
+pub fn is_internal_topic(name: &str) -> bool {
+    matches!(name, CONSUMER_OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+}
+
+macro_rules! number {
+    ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
+}
+
+number! {
+    /// A record's place in its partition.
+    Offset(i64);
+    /// Counts a partition's changes of leader.
+    LeaderEpoch(i32);
+    /// A broker or controller.
+    NodeId(i32);
+    /// An idempotent producer.
+    ProducerId(i64);
+    /// Milliseconds since the Unix epoch.
+    Timestamp(i64);
+}
+
+// Offsets are read from disk and from the network, so their arithmetic must not overflow.
+impl Add<i64> for Offset {
+    type Output = Offset;
+    fn add(self, records: i64) -> Offset {
+        Offset(self.0.saturating_add(records))
+    }
+}
+
+impl Sub for Offset {
+    type Output = i64;
+    fn sub(self, other: Offset) -> i64 {
+        self.0.saturating_sub(other.0)
+    }
+}
+
+impl Timestamp {
+    /// Kafka's "no timestamp".
+    pub const NONE: Timestamp = Timestamp(-1);
+
+    /// Reads the wall clock. Only drivers call this; deciding code takes the time as an argument.
+    pub fn now() -> Timestamp {
+        Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
+    }
+}
+
+/// Tells a topic from an earlier one of the same name. Shown in Kafka's base64 form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TopicId(pub Uuid);
+
+impl TopicId {
+    pub fn random() -> TopicId {
+        // A leading dash would read as an option on a command line.
+        loop {
+            let id = TopicId(Uuid::new_v4());
+            if !id.to_string().starts_with('-') {
+                return id;
+            }
+        }
+    }
+}
+
+impl fmt::Display for TopicId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&URL_SAFE_NO_PAD.encode(self.0.as_bytes()))
+    }
+}
+
+impl FromStr for TopicId {
+    type Err = ();
+    fn from_str(text: &str) -> Result<TopicId, ()> {
+        let bytes = URL_SAFE_NO_PAD.decode(text).map_err(drop)?;
+        Uuid::from_slice(&bytes).map(TopicId).map_err(drop)
+    }
+}
+
+/// One partition of one incarnation of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+/// Where a listener can be reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub listener: String,
+    pub host: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Endpoint { host, port, .. } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
