@@ -34,11 +34,6 @@ impl BatchBuilder {
         self.count == 0
     }
 
-    /// The size of the records so far.
-    pub fn size(&self) -> usize {
-        self.body.len()
-    }
-
     pub fn finish(self, timestamp: Timestamp, sequenced: Option<Sequenced>) -> ValidBatch {
         assert!(!self.is_empty(), "a batch holds at least one record");
         ValidBatch { header: Header::new(&self.body, self.count, timestamp, sequenced), body: self.body.into() }

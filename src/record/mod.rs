@@ -12,5 +12,5 @@ pub use batch::{Batch, HEADER_BYTES, Header, Sequenced};
 pub use builder::BatchBuilder;
 pub use compression::Codec;
 pub use error::BatchError;
-pub use records::{MAX_DECOMPRESSED_BYTES, Record};
+pub use records::MAX_DECOMPRESSED_BYTES;
 pub use validate::{Rules, ValidBatch, validate};

@@ -26,6 +26,7 @@ pub struct ValidBatch {
     pub body: Bytes,
 }
 
+#[cfg(test)]
 impl ValidBatch {
     /// The whole batch in one piece.
     pub fn to_vec(&self) -> Vec<u8> {

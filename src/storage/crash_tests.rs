@@ -137,7 +137,7 @@ impl Run {
         let (before, wanted) = visible.split_at(visible.partition_point(|batch| batch.header.last_offset() < offset));
         let count = Batch::all(&records).count();
         assert_eq!(records, wanted[..count].iter().flat_map(|batch| batch.to_vec()).collect::<Vec<u8>>());
-        assert_eq!(start_bytes, before.iter().map(|batch| batch.header.size() as u64).sum());
+        assert!(count == 0 || start_bytes == before.iter().map(|batch| batch.header.size() as u64).sum::<u64>());
         assert!(records.len() <= limit.max_bytes || (count == 1 && limit.at_least_one));
         assert!(
             count > 0

@@ -103,6 +103,11 @@ impl Log {
         self.dir.id
     }
 
+    /// The partition as operators know it, such as `orders-3`.
+    pub fn name(&self) -> impl std::fmt::Display {
+        self.dir.name()
+    }
+
     pub fn start_offset(&self) -> Offset {
         self.state.lock().start_offset()
     }

@@ -28,7 +28,7 @@ mod store;
 mod workers;
 
 pub use commit::Ticket;
-pub use error::{AppendError, Damage, ReadError, StorageFailed};
+pub use error::{AppendError, ReadError, StorageFailed};
 pub use layout::partition_dir_name;
 pub use log::{Appended, Log, Position};
 pub use options::{Durability, LogOptions, StorageOptions};

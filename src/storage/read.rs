@@ -9,7 +9,7 @@ use super::files::Part;
 use super::log::{Log, LogState, Position};
 use super::reader::{ReadLimit, Reader, Slice, read_buffer};
 use crate::disk::Wait;
-use crate::record::{Batch, MAX_DECOMPRESSED_BYTES};
+use crate::record::{Batch, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 
 /// A record found by its time.
@@ -23,11 +23,11 @@ pub struct Found {
 impl Log {
     pub fn read(&self, offset: Offset, limit: ReadLimit, wait: Wait) -> Result<Slice, ReadError> {
         let mut state = self.state.lock();
-        self.check_readable(&state)?;
+        self.check_state(&state)?;
         if offset < state.start_offset() || offset > state.end().offset {
             return Err(ReadError::OutOfRange);
         }
-        if offset >= limit.end.offset {
+        if offset >= limit.end.offset || (limit.max_bytes < HEADER_BYTES && !limit.at_least_one) {
             return Ok(Slice { records: Bytes::new(), start_bytes: limit.end.bytes });
         }
         let at = state.segments.partition_point(|segment| segment.summary.end_offset <= offset);
@@ -47,7 +47,7 @@ impl Log {
     /// The first record before `end` whose time is at or after `target`. May wait for the device.
     pub fn find_by_time(&self, target: Timestamp, end: Position) -> Result<Option<Found>, ReadError> {
         let state = self.state.lock();
-        self.check_readable(&state)?;
+        self.check_state(&state)?;
         let segment = state.segments.iter().find(|segment| segment.summary.indexes.max_timestamp >= target);
         let Some(reader) = segment.map(|segment| Reader::of(segment, Wait::Allowed)) else { return Ok(None) };
         drop(state);
@@ -70,7 +70,7 @@ impl Log {
     /// The first record before `end` that has the greatest time. May wait for the device.
     pub fn find_max_timestamp(&self, end: Position) -> Result<Option<Found>, ReadError> {
         let state = self.state.lock();
-        self.check_readable(&state)?;
+        self.check_state(&state)?;
         let (whole, rest) =
             state.segments.split_at(state.segments.partition_point(|s| s.summary.end_offset <= end.offset));
         let mut max =
@@ -111,7 +111,12 @@ impl Log {
         Ok(())
     }
 
-    fn check_readable(&self, state: &LogState) -> Result<(), ReadError> {
+    /// Fails if the log is deleted or offline.
+    pub fn check_readable(&self) -> Result<(), ReadError> {
+        self.check_state(&self.state.lock())
+    }
+
+    fn check_state(&self, state: &LogState) -> Result<(), ReadError> {
         match &state.damage {
             _ if self.is_deleted() => Err(ReadError::Deleted),
             Some(damage) => Err(ReadError::Offline(damage.clone())),

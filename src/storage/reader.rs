@@ -29,7 +29,7 @@ pub struct ReadLimit {
 #[derive(Clone, Debug, Default)]
 pub struct Slice {
     pub records: Bytes,
-    /// The log's bytes before the first of them.
+    /// The log's bytes before the first of them; before the limit if no batch was looked for.
     pub start_bytes: u64,
 }
 

@@ -1,0 +1,41 @@
+//! CreatePartitions: grow a topic.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsAssignment;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::context::Call;
+use super::errors::{Refusal, outcome};
+use super::translate::remove_repeats;
+use crate::types::NodeId;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=3;
+
+pub async fn handle(call: &Call<'_>, mut request: CreatePartitionsRequest) -> CreatePartitionsResponse {
+    let repeated = remove_repeats(&mut request.topics, |topic| topic.name.clone());
+    let replicas = |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
+    let decided = call.broker().controller.change_each(&request.topics, request.validate_only, |change, topic| {
+        if repeated.contains(&topic.name) {
+            return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
+        }
+        // librdkafka sends an empty list for none.
+        let manual = topic
+            .assignments
+            .as_ref()
+            .filter(|lists| !lists.is_empty())
+            .map(|lists| lists.iter().map(replicas).collect());
+        Ok(change.create_partitions(&topic.name, topic.count, manual)?)
+    });
+    let results = decided.await;
+    let answers = request.topics.into_iter().zip(results).map(|(topic, result)| {
+        let (error_code, message) = outcome(&result);
+        CreatePartitionsTopicResult::default()
+            .with_name(topic.name)
+            .with_error_code(error_code)
+            .with_error_message(message)
+    });
+    CreatePartitionsResponse::default().with_results(answers.collect())
+}

@@ -1,0 +1,49 @@
+//! DeleteTopics, by name or by id.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
+
+use super::context::Call;
+use super::errors::{Refusal, outcome};
+use super::translate::{remove_repeats, text};
+use crate::controller::TopicError;
+use crate::types::TopicId;
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=6;
+
+pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+    let broker = call.broker();
+    let mut topics = request.topics;
+    topics.extend(request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
+    let key = |it: &DeleteTopicState| (it.name.clone(), it.topic_id);
+    let repeated = remove_repeats(&mut topics, key);
+    let decided = broker.controller.change_each(&topics, false, |change, it| {
+        if !broker.config.delete_topics {
+            let code = if call.version() >= 3 { Code::TopicDeletionDisabled } else { Code::InvalidRequest };
+            return Err(Refusal::new(code, "delete.topic.enable is false."));
+        }
+        let topic = match (&it.name, it.topic_id.is_nil()) {
+            _ if repeated.contains(&key(it)) => Err(Refusal::new(Code::InvalidRequest, "Duplicate topic.")),
+            (Some(name), true) => change.image().topic_named(name).ok_or(TopicError::Unknown.into()),
+            (None, false) => change.image().topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId.into()),
+            _ => Err(Refusal::new(Code::InvalidRequest, "Give either a topic's name or its id.")),
+        };
+        let topic = topic?.clone();
+        change.delete_topic(topic.id)?;
+        Ok(topic)
+    });
+    let results = decided.await;
+    let answers = topics.into_iter().zip(results).map(|(wanted, result)| {
+        let (error_code, message) = outcome(&result);
+        let answer = DeletableTopicResult::default().with_error_code(error_code).with_error_message(message);
+        match result.inspect(|topic| tracing::info!("deleted topic {}", topic.name)) {
+            Ok(topic) => answer.with_name(Some(text(&topic.name))).with_topic_id(topic.id.0),
+            Err(_) => answer.with_name(wanted.name).with_topic_id(wanted.topic_id),
+        }
+    });
+    DeleteTopicsResponse::default().with_responses(answers.collect())
+}

@@ -1,0 +1,49 @@
+//! DescribeCluster: the cluster's id and brokers.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
+
+use super::context::Call;
+use super::translate::{CLUSTER_OPERATIONS, operations, text};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+const BROKERS: i8 = 1;
+const CONTROLLERS: i8 = 2;
+
+pub async fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> DescribeClusterResponse {
+    let response = DescribeClusterResponse::default();
+    if request.endpoint_type != BROKERS {
+        let code = if request.endpoint_type == CONTROLLERS {
+            Code::MismatchedEndpointType
+        } else {
+            Code::UnsupportedEndpointType
+        };
+        return response
+            .with_error_code(code.code())
+            .with_error_message(Some("This endpoint describes only brokers.".into()));
+    }
+    let image = call.broker().controller.image();
+    let brokers = image.brokers().filter_map(|broker| {
+        let (host, port) = call.client.route_to(broker)?;
+        let rack = broker.rack.as_deref().map(text);
+        Some(
+            DescribeClusterBroker::default()
+                .with_broker_id(broker.id.0.into())
+                .with_host(host)
+                .with_port(port)
+                .with_rack(rack),
+        )
+    });
+    response
+        .with_cluster_id(text(image.cluster_id().unwrap_or_default()))
+        .with_controller_id(call.broker().config.node_id.0.into())
+        .with_brokers(brokers.collect())
+        .with_cluster_authorized_operations(operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ))
+}

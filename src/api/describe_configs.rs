@@ -1,0 +1,115 @@
+//! DescribeConfigs, for topics and for this broker.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::context::{Broker, Call};
+use super::errors::{Refusal, outcome};
+use super::translate::{remove_repeats, text};
+use crate::config::{Kind, Layer, Overrides, SETTINGS, Setting, Source, Values};
+use crate::controller::{TopicError, check_topic_name};
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=4;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// A setting as one resource has it.
+pub struct Described {
+    pub name: &'static str,
+    pub layers: Vec<Layer>,
+    setting: &'static Setting,
+}
+
+impl Described {
+    pub fn value(&self) -> Option<StrBytes> {
+        self.layers.first().map(|layer| layer.converted().into())
+    }
+}
+
+pub fn topic_settings(values: &Values, overrides: &Overrides) -> impl Iterator<Item = Described> {
+    SETTINGS.iter().filter_map(|setting| {
+        Some(Described { name: setting.topic_name?, layers: values.topic_layers(setting, overrides), setting })
+    })
+}
+
+pub fn source_code(layer: Option<&Layer>) -> i8 {
+    match layer.map(|layer| layer.source) {
+        Some(Source::Topic) => 1,
+        Some(Source::Broker) => 4,
+        Some(Source::Default) | None => 5,
+    }
+}
+
+fn type_code(kind: Kind) -> i8 {
+    match kind {
+        Kind::Bool => 1,
+        Kind::Text | Kind::OneOf(_) => 2,
+        Kind::Int(_) | Kind::Between(..) => 3,
+        Kind::Long(_) => 5,
+        Kind::Ratio => 6,
+        Kind::List | Kind::ListOf(_) => 7,
+    }
+}
+
+pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    remove_repeats(&mut request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let results = request.resources.into_iter().map(|resource| {
+        let settings = settings(call.broker(), &resource);
+        let (error_code, message) = outcome(&settings);
+        let keys = resource.configuration_keys.unwrap_or_default();
+        let wanted =
+            settings.into_iter().flatten().filter(|it| keys.is_empty() || keys.iter().any(|key| key == it.name));
+        let synonym = |layer: &Layer| {
+            let synonym = DescribeConfigsSynonym::default().with_name(layer.name.into());
+            synonym.with_value(Some(text(&layer.value))).with_source(source_code(Some(layer)))
+        };
+        let configs = wanted.map(|it| {
+            DescribeConfigsResourceResult::default()
+                .with_name(it.name.into())
+                .with_value(it.value())
+                .with_read_only(resource.resource_type == BROKER)
+                .with_config_source(source_code(it.layers.first()))
+                .with_synonyms(it.layers.iter().filter(|_| request.include_synonyms).map(synonym).collect())
+                .with_config_type(type_code(it.setting.kind))
+                .with_documentation(request.include_documentation.then(|| it.setting.doc.into()))
+        });
+        DescribeConfigsResult::default()
+            .with_error_code(error_code)
+            .with_error_message(message)
+            .with_configs(configs.collect())
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+    });
+    DescribeConfigsResponse::default().with_results(results.collect())
+}
+
+fn settings(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    let (name, values) = (resource.resource_name.as_str(), &broker.config.values);
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name)?;
+            let image = broker.controller.image();
+            Ok(topic_settings(values, &image.topic_named(name).ok_or(TopicError::Unknown)?.overrides).collect())
+        }
+        // The dynamic defaults of the cluster, of which there are none.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name == broker.config.node_id.to_string() => {
+            let described = |setting: &'static Setting| {
+                Some(Described { name: setting.broker_name?, layers: values.layers(setting), setting })
+            };
+            Ok(SETTINGS.iter().filter_map(described).collect())
+        }
+        BROKER => {
+            Err(Refusal::new(Code::InvalidRequest, format!("This is broker {}, not {name:?}.", broker.config.node_id)))
+        }
+        other => Err(Refusal::new(Code::InvalidRequest, format!("Resource type {other} has no settings here."))),
+    }
+}

@@ -1,0 +1,155 @@
+//! Each subsystem's errors as Kafka's codes.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::config::ConfigError;
+use crate::controller::{QuorumError, TopicError};
+use crate::coordinator::Unavailable;
+use crate::group::GroupError;
+use crate::record::BatchError;
+use crate::replication::PartitionError;
+use crate::storage::{AppendError, StorageFailed};
+
+/// A code, and a message for the answers that have room for one.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub code: Code,
+    pub message: Option<StrBytes>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl ToString) -> Refusal {
+        // Old versions cannot carry a string of 32 KiB, and a message may quote the request.
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(1000));
+        Refusal { code, message: Some(message.into()) }
+    }
+}
+
+/// The code and message of a result.
+pub fn outcome<T>(result: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    result.as_ref().err().map_or((0, None), |refusal| (refusal.code.code(), refusal.message.clone()))
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Refusal {
+        Refusal { code, message: None }
+    }
+}
+
+impl From<PartitionError> for Refusal {
+    fn from(error: PartitionError) -> Refusal {
+        Refusal::from(match error {
+            PartitionError::Unknown => Code::UnknownTopicOrPartition,
+            PartitionError::UnknownTopicId => Code::UnknownTopicId,
+            PartitionError::NotLeader => Code::NotLeaderOrFollower,
+            PartitionError::FencedEpoch => Code::FencedLeaderEpoch,
+            PartitionError::UnknownEpoch => Code::UnknownLeaderEpoch,
+            PartitionError::OutOfRange => Code::OffsetOutOfRange,
+            PartitionError::Storage => Code::KafkaStorageError,
+        })
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Refusal {
+        let code = match error {
+            BatchError::Checksum { .. } | BatchError::Length(_) => Code::CorruptMessage,
+            BatchError::TooLarge { .. } => Code::MessageTooLarge,
+            BatchError::Timestamp { .. } | BatchError::ClaimsLogAppendTime => Code::InvalidTimestamp,
+            BatchError::UnknownCodec(_) => Code::UnsupportedCompressionType,
+            BatchError::Truncated
+            | BatchError::Format(_)
+            | BatchError::DecompressedTooLarge(_)
+            | BatchError::Undecodable(_)
+            | BatchError::Inconsistent(_)
+            | BatchError::Record { .. } => Code::InvalidRecord,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<AppendError> for Refusal {
+    fn from(error: AppendError) -> Refusal {
+        let code = match error {
+            AppendError::Deleted => return Code::UnknownTopicOrPartition.into(),
+            // Paths are for the broker's log, not for clients.
+            AppendError::Offline(_) => {
+                return Refusal::new(Code::KafkaStorageError, "The partition is damaged; see the broker's log.");
+            }
+            AppendError::Failed(failure) => return failure.into(),
+            AppendError::LargerThanSegment { .. } => Code::RecordListTooLarge,
+            AppendError::StaleProducerEpoch { .. } => Code::InvalidProducerEpoch,
+            AppendError::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<StorageFailed> for Refusal {
+    fn from(_: StorageFailed) -> Refusal {
+        Refusal::new(Code::KafkaStorageError, "The broker's disk takes no more writes; see its log.")
+    }
+}
+
+impl From<TopicError> for Refusal {
+    fn from(error: TopicError) -> Refusal {
+        let code = match error {
+            TopicError::InvalidName(_) | TopicError::Collision(_) => Code::InvalidTopicException,
+            TopicError::Exists(_) => Code::TopicAlreadyExists,
+            TopicError::Unknown => Code::UnknownTopicOrPartition,
+            TopicError::Internal => Code::InvalidRequest,
+            TopicError::InvalidPartitions(_) => Code::InvalidPartitions,
+            TopicError::TooManyPartitions => Code::PolicyViolation,
+            TopicError::InvalidReplicationFactor { .. } => Code::InvalidReplicationFactor,
+            TopicError::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+        };
+        Refusal::new(code, error)
+    }
+}
+
+impl From<ConfigError> for Refusal {
+    fn from(error: ConfigError) -> Refusal {
+        Refusal::new(Code::InvalidConfig, error)
+    }
+}
+
+impl From<QuorumError> for Refusal {
+    fn from(error: QuorumError) -> Refusal {
+        tracing::error!("{error}");
+        Refusal::new(Code::KafkaStorageError, "The broker cannot write its metadata; see its log.")
+    }
+}
+
+impl From<Unavailable> for Refusal {
+    fn from(error: Unavailable) -> Refusal {
+        Refusal::from(match error {
+            Unavailable::NotCoordinator => Code::NotCoordinator,
+            Unavailable::Failed => Code::CoordinatorNotAvailable,
+        })
+    }
+}
+
+impl From<GroupError> for Refusal {
+    fn from(error: GroupError) -> Refusal {
+        Refusal::from(match error {
+            GroupError::InvalidGroupId => Code::InvalidGroupId,
+            GroupError::UnknownGroup => Code::GroupIdNotFound,
+            GroupError::UnknownMember => Code::UnknownMemberId,
+            GroupError::MemberIdRequired(_) => Code::MemberIdRequired,
+            GroupError::FencedInstance => Code::FencedInstanceId,
+            GroupError::IllegalGeneration => Code::IllegalGeneration,
+            GroupError::RebalanceInProgress => Code::RebalanceInProgress,
+            GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
+            GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+            GroupError::GroupFull => Code::GroupMaxSizeReached,
+            GroupError::IdTooLong => Code::InvalidRequest,
+            GroupError::CommitTooLarge => Code::InvalidCommitOffsetSize,
+        })
+    }
+}
+
+pub fn code(error: impl Into<Refusal>) -> i16 {
+    error.into().code.code()
+}

@@ -1,0 +1,39 @@
+//! ListGroups: the groups that this node coordinates.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
+use kafka_protocol::protocol::StrBytes;
+
+use super::context::Call;
+use super::errors::code;
+use super::translate::text;
+use crate::group::{Groups, State};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+const CLASSIC: &str = "classic";
+
+pub async fn handle(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
+    let passes = |filter: &[StrBytes], name: &str| {
+        filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
+    };
+    let states =
+        State::ALL.map(|state| passes(&request.states_filter, state.name()) && passes(&request.types_filter, CLASSIC));
+    let list = |groups: &Groups| -> Vec<ListedGroup> {
+        let listed = groups.list().filter(|(_, _, state)| states[*state as usize]).map(|(id, protocol_type, state)| {
+            let group = ListedGroup::default().with_group_id(text(id)).with_protocol_type(text(protocol_type));
+            group.with_group_state(state.name().into()).with_group_type(CLASSIC.into())
+        });
+        listed.collect()
+    };
+    let (broker, mut response) = (call.broker(), ListGroupsResponse::default());
+    for shard in broker.groups.shards().await {
+        match async { shard?.run(|groups, _| list(groups))?.release(&broker.replicas.storage).await }.await {
+            Ok(groups) => response.groups.extend(groups),
+            Err(error) => response.error_code = code(error),
+        }
+    }
+    response
+}

@@ -1,0 +1,107 @@
+//! OffsetFetch: one group before version 8, then any number.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestTopic, OffsetFetchRequestTopics};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse};
+
+use super::context::Call;
+use super::errors::outcome;
+use super::translate::{remove_repeats, text};
+use crate::group::Offsets;
+use crate::metadata::Image;
+use crate::types::TopicId;
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=10;
+
+pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if call.version() >= 8 {
+        remove_repeats(&mut request.groups, |group| group.group_id.clone());
+        let mut groups = Vec::new();
+        for group in request.groups {
+            groups.push(fetch(call, group.group_id, group.topics.as_deref()).await);
+        }
+        return OffsetFetchResponse::default().with_groups(groups);
+    }
+
+    let newer = |it: OffsetFetchRequestTopic| {
+        OffsetFetchRequestTopics::default().with_name(it.name).with_partition_indexes(it.partition_indexes)
+    };
+    let wanted: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(newer).collect());
+    let mut group = fetch(call, request.group_id, wanted.as_deref()).await;
+    // Version 1 can report an error only on each partition.
+    let group_error = group.error_code;
+    if group_error != 0 && call.version() < 2 {
+        group.topics = look_up(&Image::default(), None, wanted.as_deref(), false);
+    }
+    let older = |it: OffsetFetchResponsePartitions| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(it.partition_index)
+            .with_committed_offset(it.committed_offset)
+            .with_committed_leader_epoch(it.committed_leader_epoch)
+            .with_metadata(it.metadata)
+            .with_error_code(group_error)
+    };
+    let topics = group.topics.into_iter().map(|topic| {
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
+            .with_partitions(topic.partitions.into_iter().map(older).collect())
+    });
+    OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(group_error)
+}
+
+async fn fetch(call: &Call<'_>, id: GroupId, wanted: Option<&[OffsetFetchRequestTopics]>) -> OffsetFetchResponseGroup {
+    let (image, by_id) = (call.broker().controller.image(), call.version() >= 10);
+    let topics =
+        call.broker().with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id), wanted, by_id))).await;
+    OffsetFetchResponseGroup::default()
+        .with_group_id(id)
+        .with_error_code(outcome(&topics).0)
+        .with_topics(topics.unwrap_or_default())
+}
+
+/// With nothing `wanted`, all of the group's offsets.
+fn look_up(
+    image: &Image,
+    offsets: Option<&Offsets>,
+    wanted: Option<&[OffsetFetchRequestTopics]>,
+    by_id: bool,
+) -> Vec<OffsetFetchResponseTopics> {
+    let all = offsets.filter(|_| wanted.is_none()).into_iter().flat_map(|offsets| {
+        offsets.topics().filter_map(|name| {
+            let id = image.topic_named(name)?.id;
+            let topic = OffsetFetchRequestTopics::default().with_name(text(name)).with_topic_id(id.0);
+            Some(topic.with_partition_indexes(offsets.partitions(name, id).collect()))
+                .filter(|it| !it.partition_indexes.is_empty())
+        })
+    });
+    let all: Vec<_> = all.collect();
+    let mut seen = HashSet::new();
+    let topics = wanted.unwrap_or(&all).iter().map(|it| {
+        let topic = if by_id { image.topic(TopicId(it.topic_id)) } else { image.topic_named(&it.name) };
+        let error_code = if by_id && topic.is_none() { Code::UnknownTopicId.code() } else { 0 };
+        let partitions =
+            it.partition_indexes.iter().filter(|&&index| seen.insert((&it.name, it.topic_id, index))).map(|&index| {
+                let answer =
+                    OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(error_code);
+                match offsets.zip(topic).and_then(|(offsets, topic)| offsets.get(&topic.name, topic.id, index)) {
+                    Some(committed) => answer
+                        .with_committed_offset(committed.offset.0)
+                        .with_committed_leader_epoch(committed.leader_epoch.0)
+                        .with_metadata(Some(text(&committed.metadata))),
+                    None => answer.with_committed_offset(-1),
+                }
+            });
+        OffsetFetchResponseTopics::default()
+            .with_name(it.name.clone())
+            .with_topic_id(it.topic_id)
+            .with_partitions(partitions.collect())
+    });
+    topics.collect()
+}

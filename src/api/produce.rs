@@ -1,0 +1,193 @@
+//! Produce: check each batch, append it, and answer once it is committed.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+
+use super::context::{Broker, Call, Reply};
+use super::errors::Refusal;
+use super::translate::text;
+use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, Rules, ValidBatch};
+use crate::replication::{HostedTopic, PartitionError};
+use crate::storage::{Appended, Ticket};
+use crate::types::{Timestamp, TopicId, is_internal_topic};
+use crate::wire::{self, WireError};
+
+pub const VERSIONS: RangeInclusive<i16> = 3..=13;
+
+/// How much one request may decompress on its connection's task, and in all.
+const INLINE_BYTES: usize = 4 << 20;
+const REQUEST_BYTES: usize = 8 * MAX_DECOMPRESSED_BYTES;
+
+pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option<Reply<'a>>, WireError> {
+    let (broker, envelope) = (call.broker(), call.envelope);
+    let storage = &broker.replicas.storage;
+    storage.ready().await;
+    let mut appender = Appender {
+        broker,
+        version: call.version(),
+        acks: request.acks,
+        now: Timestamp::now(),
+        inline_bytes: INLINE_BYTES,
+        request_bytes: REQUEST_BYTES,
+        ticket: Ticket::default(),
+    };
+    let mut topics = Vec::with_capacity(request.topic_data.len());
+    for data in request.topic_data {
+        let topic = {
+            let hosted = broker.replicas.hosted();
+            if call.version() >= 13 {
+                hosted.with_id(TopicId(data.topic_id)).cloned()
+            } else {
+                hosted.named(&data.name).cloned()
+            }
+        };
+        let mut partitions = Vec::with_capacity(data.partition_data.len());
+        for partition in data.partition_data {
+            let answer = PartitionProduceResponse::default().with_index(partition.index);
+            partitions.push(
+                match appender.append(&topic, partition.index, partition.records.unwrap_or_default()).await {
+                    Ok(appended) => answer
+                        .with_base_offset(appended.base_offset.0)
+                        .with_log_append_time_ms(appended.log_append_time.unwrap_or(Timestamp::NONE).0)
+                        .with_log_start_offset(appended.log_start_offset.0),
+                    Err(failure) => refuse(answer, failure, call.version()),
+                },
+            );
+        }
+        let answer = TopicProduceResponse::default().with_name(text(&data.name)).with_topic_id(data.topic_id);
+        topics.push(answer.with_partition_responses(partitions));
+    }
+
+    if request.acks == 0 {
+        let mut answers = topics.iter().flat_map(|topic| &topic.partition_responses);
+        let failed =
+            answers.find_map(|answer| Some((Code::try_from_code(answer.error_code)?, answer.error_message.as_deref())));
+        return failed.map_or(Ok(None), |(code, message)| {
+            Err(WireError::UnacknowledgedFailure(message.map_or(code.to_string(), str::to_owned)))
+        });
+    }
+    // With one replica, acks=1 and acks=all wait for the same thing.
+    let ticket = appender.ticket;
+    Ok(Some(Box::pin(async move {
+        if let Err(failure) = storage.committed(ticket).await {
+            for answer in topics
+                .iter_mut()
+                .flat_map(|topic| &mut topic.partition_responses)
+                .filter(|answer| answer.error_code == 0)
+            {
+                *answer = refuse(
+                    PartitionProduceResponse::default().with_index(answer.index),
+                    failure.clone().into(),
+                    envelope.version,
+                );
+            }
+        }
+        wire::encode(envelope, ProduceResponse::default().with_responses(topics))
+    })))
+}
+
+/// A refusal, and the record that caused it if one did.
+struct Failure(Refusal, Option<i32>);
+
+impl<E: Into<Refusal>> From<E> for Failure {
+    fn from(error: E) -> Failure {
+        Failure(error.into(), None)
+    }
+}
+
+fn refuse(
+    answer: PartitionProduceResponse,
+    Failure(Refusal { code, message }, record): Failure,
+    version: i16,
+) -> PartitionProduceResponse {
+    let code = if code == Code::KafkaStorageError && version < 4 { Code::NotLeaderOrFollower } else { code };
+    let culprit = |index| {
+        BatchIndexAndErrorMessage::default().with_batch_index(index).with_batch_index_error_message(message.clone())
+    };
+    let record_errors = record.filter(|_| version >= 8).map(culprit).into_iter().collect();
+    answer
+        .with_error_code(code.code())
+        .with_base_offset(-1)
+        .with_record_errors(record_errors)
+        .with_error_message(message)
+}
+
+struct Appender<'a> {
+    broker: &'a Broker,
+    version: i16,
+    acks: i16,
+    now: Timestamp,
+    /// What is left of the two budgets.
+    inline_bytes: usize,
+    request_bytes: usize,
+    /// Commits every batch of the request.
+    ticket: Ticket,
+}
+
+impl Appender<'_> {
+    async fn append(
+        &mut self,
+        topic: &Result<Arc<HostedTopic>, PartitionError>,
+        index: i32,
+        records: Bytes,
+    ) -> Result<Appended, Failure> {
+        if !(-1..=1).contains(&self.acks) {
+            return Err(Code::InvalidRequiredAcks.into());
+        }
+        let topic = topic.as_ref().map_err(|error| *error)?;
+        let partition = topic.partition(index)?;
+        if is_internal_topic(&topic.name) {
+            return Err(
+                Refusal::new(Code::InvalidTopicException, "Only the broker writes to an internal topic.").into()
+            );
+        }
+        let header = Header::parse(&records)?;
+        let codec = header.codec()?;
+        if codec == Codec::Zstd && self.version < 7 {
+            return Err(Refusal::new(Code::UnsupportedCompressionType, "zstd needs Produce version 7 or later.").into());
+        }
+        let retry = (codec != Codec::None).then(|| records.clone());
+        let checked = match (record::validate(records, &partition.rules, self.now, &mut self.inline_bytes), retry) {
+            (Err(BatchError::DecompressedTooLarge(_)), Some(records)) => {
+                Box::pin(self.validate_elsewhere(records, partition.rules)).await?
+            }
+            (checked, _) => checked,
+        };
+        let batch = checked.map_err(|error| match error {
+            BatchError::Record { index, .. } | BatchError::Timestamp { index, .. } => {
+                Failure(error.into(), Some(index))
+            }
+            _ => error.into(),
+        })?;
+        if batch.header.is_transactional() {
+            return Err(Refusal::new(Code::InvalidTxnState, "This broker does not support transactions yet.").into());
+        }
+        let (appended, ticket) = partition.append(&self.broker.replicas.storage, batch, self.now)?;
+        self.ticket = self.ticket.max(ticket);
+        Ok(appended)
+    }
+
+    /// Checks a batch that would hold up other connections if it were decompressed here.
+    async fn validate_elsewhere(
+        &mut self,
+        records: Bytes,
+        rules: Rules,
+    ) -> Result<Result<ValidBatch, BatchError>, Code> {
+        let permit = self.broker.large_decompressions.clone().acquire_owned().await;
+        let (now, mut budget) = (self.now, self.request_bytes);
+        let task = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            (record::validate(records, &rules, now, &mut budget), budget)
+        });
+        let (checked, left) = task.await.map_err(|_| Code::UnknownServerError)?;
+        self.request_bytes = left;
+        Ok(checked)
+    }
+}

@@ -1,0 +1,83 @@
+//! The requests that this broker offers. Dispatch and ApiVersions both come from this one list.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use super::context::{Call, Client, Reply};
+use super::{
+    api_versions, create_partitions, create_topics, delete_topics, describe_cluster, describe_configs, describe_groups,
+    fetch, find_coordinator, heartbeat, init_producer_id, join_group, leave_group, list_groups, list_offsets, metadata,
+    offset_commit, offset_fetch, offset_for_leader_epoch, produce, sync_group,
+};
+use crate::wire::{self, Envelope, WireError};
+
+macro_rules! requests {
+    (
+        overlapping { $($overlapping:ty => $starter:ident,)* }
+        in_turn { $($request:ty => $handler:ident, $encode:ident,)* }
+    ) => {
+        const OFFERED: &[(i16, RangeInclusive<i16>)] = &[
+            $((<$overlapping>::KEY, $starter::VERSIONS),)*
+            $((<$request>::KEY, $handler::VERSIONS),)*
+            (ApiVersionsRequest::KEY, api_versions::VERSIONS),
+        ];
+
+        /// Whether this request may start while earlier ones of its kind wait for the disk. Any other starts
+        /// only when all earlier answers are ready, and holds up all later requests.
+        pub fn overlaps(frame: &[u8]) -> bool {
+            [$(<$overlapping>::KEY),*].contains(&wire::api_key_of(frame))
+        }
+
+        /// Starts the request in a whole frame. An overlapping one has taken effect when this returns.
+        pub async fn start(client: &Client, frame: Bytes) -> Result<Option<Reply<'_>>, WireError> {
+            let envelope = Envelope::of(&frame);
+            let Envelope { api_key, version, .. } = envelope;
+            match api_key {
+                $(<$overlapping>::KEY if $starter::VERSIONS.contains(&version) => {
+                    let (client_id, request) = wire::decode::<$overlapping>(frame, version)?;
+                    $starter::start(Call { client, envelope, client_id }, request).await
+                })*
+                $(<$request>::KEY if $handler::VERSIONS.contains(&version) => {
+                    let (client_id, request) = wire::decode::<$request>(frame, version)?;
+                    let call = Call { client, envelope, client_id };
+                    Ok(Some(Box::pin(async move { wire::$encode(envelope, $handler::handle(&call, request).await) })))
+                })*
+                ApiVersionsRequest::KEY => {
+                    let response = api_versions::answer(client, envelope, frame, OFFERED);
+                    Ok(Some(Box::pin(std::future::ready(response))))
+                }
+                _ => Err(WireError::unsupported(api_key, version)),
+            }
+        }
+    };
+}
+
+requests! {
+    overlapping {
+        ProduceRequest => produce,
+        OffsetCommitRequest => offset_commit,
+    }
+    in_turn {
+        FetchRequest => fetch, encode_fetch,
+        ListOffsetsRequest => list_offsets, encode,
+        MetadataRequest => metadata, encode,
+        OffsetFetchRequest => offset_fetch, encode,
+        FindCoordinatorRequest => find_coordinator, encode,
+        JoinGroupRequest => join_group, encode,
+        HeartbeatRequest => heartbeat, encode,
+        LeaveGroupRequest => leave_group, encode,
+        SyncGroupRequest => sync_group, encode,
+        DescribeGroupsRequest => describe_groups, encode,
+        ListGroupsRequest => list_groups, encode,
+        CreateTopicsRequest => create_topics, encode,
+        DeleteTopicsRequest => delete_topics, encode,
+        InitProducerIdRequest => init_producer_id, encode,
+        OffsetForLeaderEpochRequest => offset_for_leader_epoch, encode,
+        DescribeConfigsRequest => describe_configs, encode,
+        CreatePartitionsRequest => create_partitions, encode,
+        DescribeClusterRequest => describe_cluster, encode,
+    }
+}

@@ -1,0 +1,53 @@
+//! Small translations that several handlers share.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::time::Duration;
+
+use kafka_protocol::protocol::StrBytes;
+
+use crate::group::Caller;
+use crate::types::LeaderEpoch;
+
+/// With no authorizer, a client may do all that applies to a resource. One bit for each of Kafka's ACL operations.
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub fn operations(asked: bool, allowed: i32) -> i32 {
+    if asked { allowed } else { i32::MIN }
+}
+
+/// A copy for an answer. A slice of the request would keep the connection's whole buffer from reuse.
+pub fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
+
+pub fn millis(ms: i32) -> Duration {
+    Duration::from_millis(ms.max(0) as u64)
+}
+
+pub fn size(bytes: i32) -> usize {
+    bytes.max(0) as usize
+}
+
+/// -1 is a client that does not track epochs.
+pub fn claimed_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+pub fn caller<'a>(member_id: &'a StrBytes, instance_id: &'a Option<StrBytes>, generation: i32) -> Caller<'a> {
+    Caller { member_id, instance_id: instance_id.as_deref(), generation }
+}
+
+/// Keeps the first item for each key, and returns the keys that came again. Repeating a name must not multiply
+/// the work or the answer.
+pub fn remove_repeats<T, K: Hash + Eq + Clone>(items: &mut Vec<T>, key: impl Fn(&T) -> K) -> HashSet<K> {
+    let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
+    items.retain(|item| {
+        let again = seen.replace(key(item));
+        repeated.extend(again.clone());
+        again.is_none()
+    });
+    repeated
+}

@@ -1,0 +1,108 @@
+//! `ottla serve`: runs one node until it is told to stop.
+
+use std::error::Error;
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::config::{Config, ConfigError, Sources, Values};
+use crate::disk::OsDisk;
+use crate::node::Node;
+use crate::types::Endpoint;
+
+pub const EXAMPLES: &str = "\
+--override wins over KAFKA_* variables, and those win over FILE.
+
+Examples:
+  ottla serve
+  ottla serve config/server.properties
+  ottla serve --override listeners=PLAINTEXT://:19092 --override log.dirs=/var/lib/ottla
+  KAFKA_NUM_PARTITIONS=6 ottla serve";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A Kafka server.properties file
+    file: Option<PathBuf>,
+    /// Set one setting; may be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
+    let config = read_config(&arguments)?;
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    // Raft's errors reach the log through the controller.
+    let filter = Targets::new().with_target("openraft", LevelFilter::OFF).with_default(Level::INFO);
+    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(filter).init();
+
+    tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(32).build()?.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let node = Node::start(config.clone(), Arc::new(OsDisk)).await?;
+        log_settings(&config.values);
+        // A broker keeps serving when no one reads its output.
+        let _ = io::stdout().write_all(greeting(&node, &config).as_bytes());
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        node.stop().await?;
+        tracing::info!("stopped, with all data synced");
+        Ok(())
+    })
+}
+
+fn read_config(arguments: &Arguments) -> Result<Config, ConfigError> {
+    let mut sources = Sources::default();
+    if let Some(file) = &arguments.file {
+        sources.file(file)?;
+    }
+    sources.environment(
+        std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())),
+    );
+    for assignment in &arguments.overrides {
+        sources.assignment(assignment)?;
+    }
+    Config::new(&sources)
+}
+
+fn log_settings(values: &Values) {
+    values.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    if !values.not_enforced.is_empty() {
+        tracing::warn!("accepted, but not enforced yet: {}", values.not_enforced.join(", "));
+    }
+    if !values.meaningless.is_empty() {
+        tracing::info!("accepted, but without effect in Ottla: {}", values.meaningless.join(", "));
+    }
+}
+
+fn greeting(node: &Node, config: &Config) -> String {
+    let mut text = format!("Ottla {} is ready as node {}\n", env!("CARGO_PKG_VERSION"), config.node_id);
+    for (bound, advertised) in &node.endpoints {
+        let shown = |endpoint: &Endpoint, wildcard: &str| match endpoint.host.as_str() {
+            "" => format!("{wildcard}:{}", endpoint.port),
+            _ => endpoint.to_string(),
+        };
+        let detail = if bound == advertised && !bound.host.is_empty() {
+            String::new()
+        } else {
+            format!(", listening on {}", shown(bound, "*"))
+        };
+        let _ = writeln!(text, "  connect  {} ({}{detail})", shown(advertised, "localhost"), bound.listener);
+    }
+    let promise = if config.sync_before_ack {
+        "synced before each acknowledgement"
+    } else {
+        "NOT synced: a power cut can lose acknowledged records"
+    };
+    let _ = writeln!(text, "  data     {} ({promise})", node.data_dir().display());
+    text
+}

@@ -1,0 +1,210 @@
+//! A node's settings, checked and typed.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::error::ConfigError;
+use super::kind::items;
+use super::listeners::{self, Listener};
+use super::sources::Sources;
+use super::values::Values;
+use crate::types::NodeId;
+
+#[derive(Clone, Debug)]
+pub struct GroupConfig {
+    pub initial_rebalance_delay: Duration,
+    pub session_timeouts: RangeInclusive<Duration>,
+    pub max_size: usize,
+    pub offset_metadata_max_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub node_id: NodeId,
+    pub rack: Option<String>,
+    pub listeners: Vec<Listener>,
+    pub log_dir: PathBuf,
+    /// `log.durability` is `disk`.
+    pub sync_before_ack: bool,
+    pub journal_bytes: u64,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub num_partitions: i32,
+    pub max_request_bytes: usize,
+    pub max_fetch_bytes: usize,
+    pub max_connections: usize,
+    pub max_idle: Option<Duration>,
+    pub max_fetch_sessions: usize,
+    pub producer_expiration_ms: i64,
+    pub offsets_topic_partitions: i32,
+    pub offsets_topic_segment_bytes: u64,
+    pub groups: GroupConfig,
+    pub values: Values,
+}
+
+impl Config {
+    pub fn new(sources: &Sources) -> Result<Config, ConfigError> {
+        let mut values = Values::check(sources)?;
+        let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &values.text(key), reason));
+        let millis = |name| Duration::from_millis(values.get(name));
+
+        let (log_dirs, broker_id) = (values.text("log.dirs"), values.text("broker.id"));
+        if items(&log_dirs).count() != 1 {
+            return refuse("log.dirs", "Ottla uses exactly one data directory; join several disks with RAID or LVM");
+        }
+        if !broker_id.is_empty() && broker_id != values.text("node.id") {
+            return refuse("broker.id", "it differs from node.id");
+        }
+        let session_timeouts = millis("group.min.session.timeout.ms")..=millis("group.max.session.timeout.ms");
+        if session_timeouts.is_empty() {
+            return refuse("group.min.session.timeout.ms", "it is above group.max.session.timeout.ms");
+        }
+        let groups = GroupConfig {
+            initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
+            session_timeouts,
+            max_size: values.get("group.max.size"),
+            offset_metadata_max_bytes: values.get("offset.metadata.max.bytes"),
+        };
+        if names_other_nodes(&values) {
+            let warning = "the settings name other nodes, but Ottla cannot form a cluster yet: this node runs ALONE, with the only copy of its data";
+            values.warnings.push(warning.to_owned());
+        }
+        let idle_ms: i64 = values.get("connections.max.idle.ms");
+        Ok(Config {
+            node_id: NodeId(values.get("node.id")),
+            rack: Some(values.text("broker.rack")).filter(|rack| !rack.is_empty()),
+            listeners: listeners::parse(&values)?,
+            log_dir: log_dirs.into(),
+            sync_before_ack: values.text("log.durability") == "disk",
+            journal_bytes: values.get::<u64>("log.journal.bytes").min(1 << 40),
+            auto_create_topics: values.get("auto.create.topics.enable"),
+            delete_topics: values.get("delete.topic.enable"),
+            num_partitions: values.get("num.partitions"),
+            max_request_bytes: values.get("socket.request.max.bytes"),
+            max_fetch_bytes: values.get("fetch.max.bytes"),
+            max_connections: values.get("max.connections"),
+            max_idle: (idle_ms > 0).then(|| Duration::from_millis(idle_ms.min(1 << 40) as u64)),
+            max_fetch_sessions: values.get("max.incremental.fetch.session.cache.slots"),
+            producer_expiration_ms: values.get("producer.id.expiration.ms"),
+            offsets_topic_partitions: values.get("offsets.topic.num.partitions"),
+            offsets_topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
+            groups,
+            values,
+        })
+    }
+}
+
+fn names_other_nodes(values: &Values) -> bool {
+    let this_node = format!("{}@", values.text("node.id"));
+    items(&values.text("controller.quorum.voters")).any(|voter| !voter.starts_with(&this_node))
+        || items(&values.text("controller.quorum.bootstrap.servers")).count() > 1
+        || !values.text("process.roles").contains("controller")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Overrides, SETTINGS, Setting};
+
+    fn config(settings: &[&str]) -> Result<Config, ConfigError> {
+        let mut sources = Sources::default();
+        settings.iter().try_for_each(|setting| sources.assignment(setting).map(drop))?;
+        Config::new(&sources)
+    }
+
+    fn from_file(bytes: &[u8]) -> Result<Config, ConfigError> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), bytes).unwrap();
+        Config::new(Sources::default().file(file.path())?)
+    }
+
+    #[test]
+    fn every_default_is_valid_and_the_defaults_are_safe() {
+        for setting in SETTINGS {
+            assert_eq!(setting.default.and_then(|value| setting.kind.normalize(value)).as_deref(), setting.default);
+        }
+        let config = config(&[]).unwrap();
+        assert!(config.sync_before_ack);
+        assert_eq!(config.listeners[0].bind.to_string(), "localhost:9092");
+        assert_eq!(
+            config.values.topic(&Overrides::new()).max_decompressed_message_bytes,
+            crate::record::MAX_DECOMPRESSED_BYTES
+        );
+    }
+
+    #[test]
+    fn a_file_means_the_same_however_it_was_saved() {
+        let messy = "\u{feff}# caf\u{e9}\r\n\r\n  Num.Partitions : 7  \r\nlog.durability = Page-Cache\r\nlog.dirs=/donn\u{e9}es\r\nlisteners=plaintext://:1, \\\r\n  b://h:2,\r\nlistener.security.protocol.map=B : plaintext";
+        let config = from_file(messy.as_bytes()).unwrap();
+        assert_eq!((config.num_partitions, config.sync_before_ack), (7, false));
+        assert_eq!(config.log_dir, PathBuf::from("/donn\u{e9}es"));
+        assert_eq!(config.listeners.iter().map(|it| it.bind.to_string()).collect::<Vec<_>>(), [":1", "h:2"]);
+        assert!(config.values.warnings.is_empty());
+        assert!(
+            from_file(b"# caf\xe9\nlog.dirs=/donn\xe9es")
+                .unwrap_err()
+                .to_string()
+                .ends_with("line 2 is not UTF-8 text")
+        );
+    }
+
+    #[test]
+    fn variables_become_keys() {
+        let variables = [
+            ("KAFKA_NUM_PARTITIONS", "3"),
+            ("KAFKA_A__B___C", ""),
+            ("KAFKA_PORT", "tcp://x"),
+            ("KAFKA_HEAP_OPTS", "x"),
+            ("HOME", ""),
+        ];
+        let mut sources = Sources::default();
+        sources.environment(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        assert_eq!(sources.0.keys().collect::<Vec<_>>(), ["a_b-c", "num.partitions"]);
+    }
+
+    #[test]
+    fn a_synonym_is_converted_and_yields_to_the_main_name() {
+        let retention = |settings| {
+            config(settings).unwrap().values.layers(Setting::for_topic("retention.ms").unwrap())[0].converted()
+        };
+        assert_eq!(retention(&["log.retention.hours=2"]), "7200000");
+        assert_eq!(retention(&["log.retention.hours=-1"]), "-1");
+        assert_eq!(retention(&["log.retention.hours=2", "log.retention.ms=5"]), "5");
+        assert_eq!(config(&["broker.id=4"]).unwrap().node_id, NodeId(4));
+    }
+
+    #[test]
+    fn each_refusal_names_its_key() {
+        let cases = [
+            "num.partitions=0",
+            "num.partitions=",
+            "log.durability=fast",
+            "log.dirs=a,b",
+            "log.dirs=",
+            "listeners=localhost:9092",
+            "listeners=PLAINTEXT://:70000",
+            "listeners=PLAINTEXT://:1,plaintext://:2",
+            "listeners=OTHER://:1",
+            "listeners=SASL_SSL://:1",
+            "advertised.listeners=PLAINTEXT://0.0.0.0:1",
+            "advertised.listeners=OTHER://h:1",
+            "listener.security.protocol.map=A:TLS",
+            "group.min.session.timeout.ms=9999999",
+            "authorizer.class.name=x",
+            "security.inter.broker.protocol=SSL",
+            "listener.name.a.plain.sasl.jaas.config=secret",
+            "ssl.keystore.password=secret",
+        ];
+        for setting in cases {
+            let message = config(&[setting]).unwrap_err().to_string();
+            assert!(message.contains(setting.split('=').next().unwrap()) && !message.contains("secret"), "{message}");
+        }
+        config(&[
+            "authorizer.class.name=",
+            "security.inter.broker.protocol=PLAINTEXT",
+            "listener.security.protocol.map=SSL:SSL",
+        ])
+        .unwrap();
+    }
+}

@@ -1,0 +1,32 @@
+//! Why settings are refused. Users' text is quoted, so that a message stays on one line.
+
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {path:?}: {cause}")]
+    File { path: PathBuf, cause: String },
+    #[error("--override takes key=value, not {0:?}")]
+    Override(String),
+    #[error("invalid value {value:?} for {key}: {reason}")]
+    Value { key: String, value: String, reason: String },
+    /// The value may be a secret, so it is left out.
+    #[error("{0:?} is a security setting that Ottla cannot enforce yet; remove it to run without security")]
+    Security(String),
+    #[error("unknown topic setting {key:?}{hint}")]
+    UnknownTopicSetting { key: String, hint: String },
+}
+
+impl ConfigError {
+    pub(super) fn value(key: &str, value: &str, reason: impl Into<String>) -> ConfigError {
+        ConfigError::Value { key: key.to_owned(), value: value.to_owned(), reason: reason.into() }
+    }
+}
+
+/// "; did you mean ...?", or nothing if no name is close.
+pub(super) fn hint<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let key: String = key.chars().take(100).collect();
+    let nearest = names.map(|name| (strsim::damerau_levenshtein(&key, name), name)).min();
+    let close = nearest.filter(|(distance, _)| *distance <= (key.len() / 3).max(2));
+    close.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default()
+}

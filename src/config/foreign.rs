@@ -1,0 +1,122 @@
+//! Kafka's other settings, which have no row in the table. A name that ends in a dot is a prefix.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Foreign {
+    /// Running without it would expose what it is meant to protect.
+    Security,
+    /// It belongs to a feature that does not exist yet.
+    NotEnforced,
+    /// It tunes something that Ottla does not have.
+    Meaningless,
+}
+
+pub const SECURITY: &[&str] = &[
+    "ssl.",
+    "sasl.",
+    "security.",
+    "delegation.",
+    "authorizer.",
+    "super.users",
+    "allow.everyone.if.no.acl.found",
+    "principal.builder.class",
+    "connections.max.reauth.ms",
+    "create.topic.policy.class.name",
+    "alter.config.policy.class.name",
+];
+
+pub const NOT_ENFORCED: &[&str] = &[
+    "controller.",
+    "replica.",
+    "replication.",
+    "transaction.",
+    "add.partitions.to.txn.",
+    "group.consumer.",
+    "group.share.",
+    "group.streams.",
+    "group.coordinator.rebalance.protocols",
+    "share.",
+    "remote.",
+    "quota.",
+    "client.quota.",
+    "errors.",
+    "listener.name.",
+    "max.connections.per.ip.overrides",
+    "max.connection.creation.rate",
+    "max.request.partition.size.limit",
+    "metadata.log.dir",
+    "initial.broker.registration.timeout.ms",
+    "cordoned.log.dirs",
+    "config.providers",
+    "config.providers.",
+    "zookeeper.",
+    "cluster.id",
+    "create.topics",
+];
+
+pub const MEANINGLESS: &[&str] = &[
+    "num.network.threads",
+    "num.io.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.",
+    "background.threads",
+    "queued.max.requests",
+    "socket.send.buffer.bytes",
+    "socket.receive.buffer.bytes",
+    "socket.listen.backlog.size",
+    "socket.connection.",
+    "connection.failed.authentication.delay.ms",
+    "request.timeout.ms",
+    "early.start.listeners",
+    "log.cleaner.threads",
+    "log.cleaner.io.",
+    "log.cleaner.dedupe.buffer.size",
+    "log.flush.scheduler.interval.ms",
+    "log.flush.offset.",
+    "log.flush.start.",
+    "log.dir.failure.timeout.ms",
+    "log.message.format.version",
+    "inter.broker.protocol.version",
+    "metadata.",
+    "metric.reporters",
+    "metrics.",
+    "kafka.metrics.",
+    "telemetry.",
+    "group.coordinator.",
+    "offsets.load.buffer.size",
+    "offsets.topic.compression.codec",
+    "fetch.purgatory.",
+    "producer.purgatory.",
+    "delete.records.purgatory.",
+    "alter.log.dirs.",
+    "follower.fetch.",
+    "broker.id.generation.enable",
+    "reserved.broker.max.id",
+    "confluent.",
+];
+
+pub fn matches(patterns: &[&str], key: &str) -> bool {
+    patterns.iter().any(|pattern| if pattern.ends_with('.') { key.starts_with(pattern) } else { key == *pattern })
+}
+
+pub fn classify(key: &str) -> Option<Foreign> {
+    let for_one_listener =
+        key.starts_with("listener.name.") && key.match_indices('.').any(|(at, _)| matches(SECURITY, &key[at + 1..]));
+    if for_one_listener || matches(SECURITY, key) {
+        Some(Foreign::Security)
+    } else if matches(NOT_ENFORCED, key) {
+        Some(Foreign::NotEnforced)
+    } else {
+        matches(MEANINGLESS, key).then_some(Foreign::Meaningless)
+    }
+}
+
+/// Whether a security setting with this value asks for nothing.
+pub fn is_off(key: &str, value: &str) -> bool {
+    value.is_empty()
+        || matches!(
+            (key, value.to_ascii_lowercase().as_str()),
+            ("security.inter.broker.protocol", "plaintext")
+                | ("allow.everyone.if.no.acl.found", "true")
+                | ("connections.max.reauth.ms", "0")
+        )
+}

@@ -1,0 +1,100 @@
+//! `listeners`, with the settings that name and advertise them.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::error::ConfigError;
+use super::kind::items;
+use super::values::Values;
+use crate::types::Endpoint;
+
+const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+
+/// A listener for clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    pub bind: Endpoint,
+    advertised: Option<Endpoint>,
+}
+
+impl Listener {
+    /// What clients are told, once the port is known. An empty host stands for the address that they reached.
+    pub fn advertised(&self, bound_port: u16) -> Endpoint {
+        let Endpoint { listener, host, port } = self.advertised.as_ref().unwrap_or(&self.bind).clone();
+        let host = if is_wildcard(&host) { String::new() } else { host };
+        Endpoint { listener, host, port: if port == 0 { bound_port } else { port } }
+    }
+}
+
+fn is_wildcard(host: &str) -> bool {
+    host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
+}
+
+fn endpoint(text: &str) -> Option<Endpoint> {
+    let (listener, address) = text.split_once("://")?;
+    let (host, port) = address.rsplit_once(':')?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let plain = |text: &str, more: &str| {
+        text.len() <= 255 && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
+    };
+    let valid = !listener.is_empty() && plain(listener, "_-") && plain(host, "._-:%");
+    valid.then_some(Endpoint { listener: listener.to_uppercase(), host: host.to_owned(), port: port.parse().ok()? })
+}
+
+fn endpoints(values: &Values, key: &str) -> Result<Vec<Endpoint>, ConfigError> {
+    let mut endpoints: Vec<Endpoint> = Vec::new();
+    for item in items(&values.text(key)) {
+        let endpoint = endpoint(item).ok_or_else(|| ConfigError::value(key, item, "expected NAME://host:port"))?;
+        if endpoints.iter().any(|other| other.listener == endpoint.listener) {
+            return Err(ConfigError::value(key, item, "each listener needs a name of its own"));
+        }
+        endpoints.push(endpoint);
+    }
+    Ok(endpoints)
+}
+
+pub(super) fn parse(values: &Values) -> Result<Vec<Listener>, ConfigError> {
+    let (map, controllers) =
+        (values.text(PROTOCOL_MAP).to_uppercase(), values.text("controller.listener.names").to_uppercase());
+    let is_controller = |name: &str| items(&controllers).any(|controller| controller == name);
+    let mut protocols: HashMap<&str, &str> = PROTOCOLS.map(|protocol| (protocol, protocol)).into();
+    protocols.extend(items(&controllers).filter(|name| !PROTOCOLS.contains(name)).map(|name| (name, "PLAINTEXT")));
+    for item in items(&map) {
+        let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
+        let expected = || ConfigError::value(PROTOCOL_MAP, item, format!("expected NAME:{}", PROTOCOLS.join("|")));
+        let (name, protocol) = pair.filter(|(_, protocol)| PROTOCOLS.contains(protocol)).ok_or_else(expected)?;
+        protocols.insert(name, protocol);
+    }
+
+    let (bound, advertised) = (endpoints(values, "listeners")?, endpoints(values, "advertised.listeners")?);
+    let refuse = |key, endpoint: &Endpoint, reason: String| {
+        Err(ConfigError::value(key, &format!("{}://{endpoint}", endpoint.listener), reason))
+    };
+    for endpoint in &bound {
+        match protocols.get(endpoint.listener.as_str()) {
+            Some(&"PLAINTEXT") => {}
+            Some(secure) => {
+                return refuse("listeners", endpoint, format!("Ottla cannot enforce {secure} yet, only PLAINTEXT"));
+            }
+            None => return refuse("listeners", endpoint, format!("{PROTOCOL_MAP} has no entry for this name")),
+        }
+    }
+    for endpoint in advertised.iter().filter(|endpoint| !is_controller(&endpoint.listener)) {
+        if is_wildcard(&endpoint.host) {
+            return refuse("advertised.listeners", endpoint, "clients cannot connect to a wildcard address".to_owned());
+        }
+        if !bound.iter().any(|bound| bound.listener == endpoint.listener) {
+            return refuse("advertised.listeners", endpoint, "listeners has no entry of this name".to_owned());
+        }
+    }
+    let listeners: Vec<Listener> = bound
+        .into_iter()
+        .filter(|bind| !is_controller(&bind.listener))
+        .map(|bind| Listener { advertised: advertised.iter().find(|it| it.listener == bind.listener).cloned(), bind })
+        .collect();
+    if listeners.is_empty() {
+        return Err(ConfigError::value("listeners", &values.text("listeners"), "there is no listener for clients"));
+    }
+    Ok(listeners)
+}

@@ -1,0 +1,165 @@
+//! Every setting that Ottla understands.
+
+use super::error::ConfigError;
+use super::kind::Kind::{self, Between, Bool, Int, List, ListOf, Long, OneOf, Ratio, Text};
+
+#[derive(Debug)]
+pub struct Setting {
+    /// Its name in a server's properties, and its name on a topic. At least one is set.
+    pub broker_name: Option<&'static str>,
+    pub topic_name: Option<&'static str>,
+    pub kind: Kind,
+    pub default: Option<&'static str>,
+    /// False while the feature that it controls does not exist.
+    pub enforced: bool,
+    pub doc: &'static str,
+}
+
+impl Setting {
+    pub fn for_broker(name: &str) -> Option<&'static Setting> {
+        SETTINGS.iter().find(|setting| setting.broker_name == Some(name))
+    }
+
+    pub fn for_topic(name: &str) -> Option<&'static Setting> {
+        SETTINGS.iter().find(|setting| setting.topic_name == Some(name))
+    }
+
+    pub(super) fn normalize(&self, key: &str, value: &str) -> Result<String, ConfigError> {
+        self.kind
+            .normalize(value)
+            .ok_or_else(|| ConfigError::value(key, value, format!("expected {}", self.kind.expectation())))
+    }
+
+    const fn topic(self, name: &'static str) -> Setting {
+        Setting { topic_name: Some(name), ..self }
+    }
+}
+
+const fn set(name: &'static str, kind: Kind, default: &'static str, doc: &'static str) -> Setting {
+    let default = if default.is_empty() && !matches!(kind, List) { None } else { Some(default) };
+    Setting { broker_name: Some(name), topic_name: None, kind, default, enforced: true, doc }
+}
+
+const fn later(name: &'static str, kind: Kind, default: &'static str) -> Setting {
+    Setting { enforced: false, ..set(name, kind, default, "Accepted, but not enforced yet.") }
+}
+
+const fn later_on_topics(name: &'static str, kind: Kind, default: &'static str) -> Setting {
+    Setting { broker_name: None, ..later(name, kind, default).topic(name) }
+}
+
+const FOREVER: &str = "9223372036854775807";
+const UNLIMITED: &str = "2147483647";
+const ANY: Kind = Long(i64::MIN);
+const CODECS: Kind = OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]);
+
+/// Other names for a setting, in order of precedence, with the factor that converts their unit.
+pub(super) const SYNONYMS: &[(&str, &str, i64)] = &[
+    ("node.id", "broker.id", 1),
+    ("log.dirs", "log.dir", 1),
+    ("log.retention.ms", "log.retention.minutes", 60_000),
+    ("log.retention.ms", "log.retention.hours", 3_600_000),
+    ("log.roll.ms", "log.roll.hours", 3_600_000),
+    ("log.roll.jitter.ms", "log.roll.jitter.hours", 3_600_000),
+];
+
+#[rustfmt::skip]
+pub static SETTINGS: &[Setting] = &[
+    set("node.id", Int(0), "1", "This node's id. A data directory keeps the id that it was created with."),
+    set("broker.id", Int(-1), "", "An older name for `node.id`."),
+    set("broker.rack", Text, "", "The rack that clients are told."),
+    set("listeners", List, "PLAINTEXT://localhost:9092", "Where to listen, as `NAME://host:port`. `localhost` is 127.0.0.1 and ::1, an empty host is every interface, and port 0 is any free port."),
+    set("advertised.listeners", List, "", "The address that each listener's clients are told. Without one: the listener's own, or on a wildcard the address that the client reached."),
+    set("listener.security.protocol.map", List, "", "`NAME:PLAINTEXT` for each listener with a name of your own. A listener with any other protocol stops the start."),
+    set("controller.listener.names", List, "", "The listeners that are for the quorum, not for clients. A single node has no peers, and does not open them."),
+    set("log.dirs", List, "./ottla-data", "The data directory. Only one is allowed."),
+    set("log.dir", List, "", "An older name for `log.dirs`."),
+    set("log.durability", OneOf(&["disk", "page-cache"]), "disk", "With `disk`, what is acknowledged survives a power cut. With `page-cache`, as in Kafka, it survives only the death of the process."),
+    set("log.journal.bytes", Long(65_536), "67108864", "A checkpoint starts when the journal reaches this size. Less means faster recovery and more syncs."),
+    set("auto.create.topics.enable", Bool, "true", "Create a topic when a client asks for its metadata."),
+    set("delete.topic.enable", Bool, "true", "Allow topics to be deleted."),
+    set("num.partitions", Int(1), "1", "The partitions of a topic that is created without a count."),
+    set("socket.request.max.bytes", Int(1), "104857600", "A larger request closes its connection."),
+    set("fetch.max.bytes", Int(1024), "57671680", "The most records in one Fetch answer. A larger first batch is still returned."),
+    set("max.connections", Int(0), UNLIMITED, "Further clients wait to be accepted. The limit on open files lowers this."),
+    set("connections.max.idle.ms", ANY, "600000", "Close a connection that has been silent for this long; never if 0 or less."),
+    set("max.incremental.fetch.session.cache.slots", Int(0), "1000", "Fetch sessions on this node. Further consumers fetch without one."),
+    set("producer.id.expiration.ms", Int(1), "86400000", "A partition may forget an idempotent producer that has been silent for this long."),
+    set("group.initial.rebalance.delay.ms", Int(0), "0", "How long an empty group waits for more members after each that joins."),
+    set("group.min.session.timeout.ms", Int(0), "6000", "The shortest session timeout that a member may ask for."),
+    set("group.max.session.timeout.ms", Int(0), "1800000", "The longest session timeout that a member may ask for."),
+    set("group.max.size", Int(1), UNLIMITED, "The most members in a group."),
+    set("offset.metadata.max.bytes", Int(0), "4096", "The longest text beside a committed offset, up to 32,767."),
+    set("offsets.topic.num.partitions", Int(1), "50", "The partitions of `__consumer_offsets`, when it is created."),
+    set("offsets.topic.segment.bytes", Int(1 << 20), "104857600", "The segment size of `__consumer_offsets`, when it is created."),
+
+    set("log.segment.bytes", Int(1 << 20), "1073741824", "The size at which a segment is rolled.").topic("segment.bytes"),
+    set("log.index.interval.bytes", Int(0), "4096", "Bytes of log between index entries.").topic("index.interval.bytes"),
+    set("log.index.size.max.bytes", Int(4), "10485760", "The index size at which a segment is rolled.").topic("segment.index.bytes"),
+    set("message.max.bytes", Int(0), "1048588", "The largest batch, as sent.").topic("max.message.bytes"),
+    set("max.decompressed.message.bytes", Int(1), "134217728", "The largest record in a compressed batch. No batch may decompress to more than the default.").topic("max.decompressed.message.bytes"),
+    set("log.message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime", "Whether records keep the producer's time or get the broker's.").topic("message.timestamp.type"),
+    set("log.message.timestamp.before.max.ms", Long(0), FOREVER, "How far a producer's time may be behind the broker's.").topic("message.timestamp.before.max.ms"),
+    set("log.message.timestamp.after.max.ms", Long(0), "3600000", "How far a producer's time may be ahead of the broker's.").topic("message.timestamp.after.max.ms"),
+
+    later("log.cleanup.policy", ListOf(&["compact", "delete"]), "delete").topic("cleanup.policy"),
+    later("log.retention.ms", Long(-1), "604800000").topic("retention.ms"),
+    later("log.retention.minutes", Int(-1), ""),
+    later("log.retention.hours", Int(-1), ""),
+    later("log.retention.bytes", ANY, "-1").topic("retention.bytes"),
+    later("log.retention.check.interval.ms", Long(1), "300000"),
+    later("log.roll.ms", Long(1), "604800000").topic("segment.ms"),
+    later("log.roll.hours", Int(1), ""),
+    later("log.roll.jitter.ms", Long(0), "0").topic("segment.jitter.ms"),
+    later("log.roll.jitter.hours", Int(0), ""),
+    later("log.segment.delete.delay.ms", Long(0), "60000").topic("file.delete.delay.ms"),
+    later("log.cleaner.enable", Bool, "true"),
+    later("log.cleaner.backoff.ms", Long(0), "15000"),
+    later("log.cleaner.delete.retention.ms", Long(0), "86400000").topic("delete.retention.ms"),
+    later("log.cleaner.min.cleanable.ratio", Ratio, "0.5").topic("min.cleanable.dirty.ratio"),
+    later("log.cleaner.min.compaction.lag.ms", Long(0), "0").topic("min.compaction.lag.ms"),
+    later("log.cleaner.max.compaction.lag.ms", Long(1), FOREVER).topic("max.compaction.lag.ms"),
+    later("log.flush.interval.messages", Long(1), FOREVER).topic("flush.messages"),
+    later("log.flush.interval.ms", Long(0), FOREVER).topic("flush.ms"),
+    later("log.preallocate", Bool, "false").topic("preallocate"),
+    later("compression.type", CODECS, "producer").topic("compression.type"),
+    later("compression.gzip.level", Between(-1, 9), "-1").topic("compression.gzip.level"),
+    later("compression.lz4.level", Between(1, 17), "9").topic("compression.lz4.level"),
+    later("compression.zstd.level", Between(-131_072, 22), "3").topic("compression.zstd.level"),
+    later("min.insync.replicas", Int(1), "1").topic("min.insync.replicas"),
+    later("unclean.leader.election.enable", Bool, "false").topic("unclean.leader.election.enable"),
+    later("log.local.retention.ms", Long(-2), "-2").topic("local.retention.ms"),
+    later("log.local.retention.bytes", Long(-2), "-2").topic("local.retention.bytes"),
+    later("log.remote.copy.lag.ms", Long(-1), "0").topic("remote.copy.lag.ms"),
+    later("log.remote.copy.lag.bytes", Long(-1), "-1").topic("remote.copy.lag.bytes"),
+    later_on_topics("remote.storage.enable", Bool, "false"),
+    later_on_topics("remote.log.copy.disable", Bool, "false"),
+    later_on_topics("remote.log.delete.on.disable", Bool, "false"),
+    later_on_topics("errors.deadletterqueue.group.enable", Bool, "false"),
+    later_on_topics("leader.replication.throttled.replicas", List, ""),
+    later_on_topics("follower.replication.throttled.replicas", List, ""),
+
+    later("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
+    later("controller.quorum.voters", List, ""),
+    later("controller.quorum.bootstrap.servers", List, ""),
+    later("inter.broker.listener.name", Text, ""),
+    later("default.replication.factor", Int(1), "1"),
+    later("offsets.topic.replication.factor", Int(1), "1"),
+    later("auto.leader.rebalance.enable", Bool, "true"),
+    later("leader.imbalance.check.interval.seconds", Long(1), "300"),
+    later("controlled.shutdown.enable", Bool, "true"),
+    later("replica.lag.time.max.ms", Long(0), "30000"),
+    later("broker.heartbeat.interval.ms", Int(1), ""),
+    later("broker.session.timeout.ms", Int(1), ""),
+    later("offsets.retention.minutes", Int(1), "10080"),
+    later("offsets.retention.check.interval.ms", Long(1), "600000"),
+    later("offsets.commit.timeout.ms", Int(1), "5000"),
+    later("transaction.state.log.replication.factor", Int(1), "1"),
+    later("transaction.state.log.min.isr", Int(1), "1"),
+    later("transaction.state.log.num.partitions", Int(1), "50"),
+    later("transaction.max.timeout.ms", Int(1), "900000"),
+    later("transactional.id.expiration.ms", Int(1), "604800000"),
+    later("max.connections.per.ip", Int(0), UNLIMITED),
+    later("queued.max.request.bytes", ANY, "-1"),
+    later("http.listen", Text, ""),
+];

@@ -1,0 +1,116 @@
+//! Raft's types, and the forms in which they are stored. The forms are our own, so that upgrading openraft
+//! cannot change our files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fmt, io};
+
+use openraft::alias::{EntryOf, LogIdOf, MembershipOf, VoteOf};
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::impls::{BasicNode, EntryPayload};
+use serde::{Deserialize, Serialize};
+
+use crate::metadata::Record;
+
+/// The version of the log and of snapshots, with the records in them.
+pub const VERSION: u16 = 1;
+
+/// Records that commit together.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Records(pub Vec<Record>);
+
+impl fmt::Display for Records {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} metadata records", self.0.len())
+    }
+}
+
+openraft::declare_raft_types!(pub Types: D = Records, R = ());
+
+/// Term, leader and index.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LogId(u64, u64, pub u64);
+
+impl LogId {
+    pub fn of(id: &LogIdOf<Types>) -> LogId {
+        LogId(id.leader_id.term, id.leader_id.node_id, id.index)
+    }
+
+    pub fn raft(self) -> LogIdOf<Types> {
+        openraft::LogId::new(LeaderId { term: self.0, node_id: self.1 }, self.2)
+    }
+}
+
+/// Term, candidate, and whether a quorum granted it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Vote(u64, u64, bool);
+
+impl Vote {
+    pub fn of(vote: &VoteOf<Types>) -> Vote {
+        Vote(vote.leader_id.term, vote.leader_id.node_id, vote.committed)
+    }
+
+    pub fn raft(self) -> VoteOf<Types> {
+        openraft::Vote { leader_id: LeaderId { term: self.0, node_id: self.1 }, committed: self.2 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Membership {
+    /// Two sets during a change.
+    voters: Vec<BTreeSet<u64>>,
+    addresses: BTreeMap<u64, String>,
+}
+
+impl Membership {
+    pub fn of(membership: &MembershipOf<Types>) -> Membership {
+        let addresses = membership.nodes().map(|(id, node)| (*id, node.addr.clone())).collect();
+        Membership { voters: membership.get_joint_config().clone(), addresses }
+    }
+
+    pub fn raft(&self) -> io::Result<MembershipOf<Types>> {
+        if self.voters.is_empty() {
+            return Ok(Default::default());
+        }
+        let nodes: BTreeMap<u64, BasicNode> =
+            self.addresses.iter().map(|(id, address)| (*id, BasicNode::new(address))).collect();
+        openraft::Membership::new(self.voters.clone(), nodes).map_err(io::Error::other)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Payload {
+    Blank,
+    Records(Records),
+    Membership(Membership),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub id: LogId,
+    payload: Payload,
+}
+
+impl Entry {
+    pub fn of(entry: EntryOf<Types>) -> Entry {
+        let payload = match entry.payload {
+            EntryPayload::Blank => Payload::Blank,
+            EntryPayload::Normal(records) => Payload::Records(records),
+            EntryPayload::Membership(membership) => Payload::Membership(Membership::of(&membership)),
+        };
+        Entry { id: LogId::of(&entry.log_id), payload }
+    }
+
+    pub fn raft(&self) -> io::Result<EntryOf<Types>> {
+        let payload = match &self.payload {
+            Payload::Blank => EntryPayload::Blank,
+            Payload::Records(records) => EntryPayload::Normal(records.clone()),
+            Payload::Membership(membership) => EntryPayload::Membership(membership.raft()?),
+        };
+        Ok(openraft::Entry { log_id: self.id.raft(), payload })
+    }
+}
+
+/// Runs file work off the async runtime.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,63 @@
+//! What a coordinator's state machine is: decisions, with no I/O and no clock.
+
+use std::time::Instant;
+
+use crate::types::Timestamp;
+
+/// Deadlines use the monotonic time, and records the wall clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
+}
+
+/// A parked request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Waiter(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StateRecord {
+    pub key: Vec<u8>,
+    /// `None` deletes the key.
+    pub value: Option<Vec<u8>>,
+}
+
+/// A record that is malformed, or of a newer format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a record is malformed, or was written by a newer release")]
+pub struct Unreadable;
+
+/// One decision's time and outcome. Its records are appended together, and no reply leaves before they and
+/// all earlier ones are committed.
+#[derive(Debug)]
+pub struct Step<Reply> {
+    pub now: Now,
+    pub records: Vec<StateRecord>,
+    pub replies: Vec<(Waiter, Reply)>,
+}
+
+impl<Reply> Step<Reply> {
+    pub fn new(now: Now) -> Self {
+        Step { now, records: Vec::new(), replies: Vec::new() }
+    }
+
+    pub fn reply(&mut self, waiter: Waiter, reply: Reply) {
+        self.replies.push((waiter, reply));
+    }
+}
+
+/// If a step's records cannot be appended, the machine is dropped and a new one replays the log.
+pub trait Machine: Send + 'static {
+    /// The answer to a parked request.
+    type Reply: Send + 'static;
+
+    fn replay(&mut self, key: &[u8], value: Option<&[u8]>, now: Now) -> Result<(), Unreadable>;
+
+    /// The whole log has been replayed.
+    fn resume(&mut self, now: Now);
+
+    /// When to call `expire`. It may be early, but never late.
+    fn next_deadline(&self) -> Option<Instant>;
+
+    fn expire(&mut self, step: &mut Step<Self::Reply>);
+}

@@ -1,0 +1,83 @@
+//! Finds the shard for a key, and loads shards from their logs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::OnceCell;
+
+use super::machine::Machine;
+use super::shard::{Shard, Unavailable};
+use crate::replication::{Partition, Replicas};
+
+/// The partition that holds `key`: Java's string hash, as in Kafka, so that tools can find it.
+pub fn partition_for(key: &str, partitions: usize) -> i32 {
+    let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    (hash.checked_abs().unwrap_or(0) as usize % partitions.max(1)) as i32
+}
+
+type Slot<M> = Arc<OnceCell<Arc<Shard<M>>>>;
+
+pub struct Coordinator<M: Machine> {
+    replicas: Arc<Replicas>,
+    topic: &'static str,
+    new_machine: Box<dyn Fn() -> M + Send + Sync>,
+    shards: RwLock<HashMap<i32, Slot<M>>>,
+}
+
+impl<M: Machine> Coordinator<M> {
+    pub fn new(
+        replicas: Arc<Replicas>,
+        topic: &'static str,
+        new_machine: impl Fn() -> M + Send + Sync + 'static,
+    ) -> Self {
+        Coordinator { replicas, topic, new_machine: Box::new(new_machine), shards: RwLock::default() }
+    }
+
+    /// The shard that holds `key`. Waits while it loads, which spares clients a retry.
+    pub async fn shard(&self, key: &str) -> Result<Arc<Shard<M>>, Unavailable> {
+        let partitions =
+            self.replicas.hosted().named(self.topic).map_err(|_| Unavailable::NotCoordinator)?.partition_count();
+        self.load(partition_for(key, partitions)).await
+    }
+
+    /// Every shard on this node, loaded.
+    pub async fn shards(&self) -> Vec<Result<Arc<Shard<M>>, Unavailable>> {
+        let partitions = self.replicas.hosted().named(self.topic).map_or(0, |topic| topic.partition_count());
+        let mut shards = Vec::new();
+        for index in 0..partitions as i32 {
+            shards.push(self.load(index).await);
+        }
+        shards.retain(|shard| !matches!(shard, Err(Unavailable::NotCoordinator)));
+        shards
+    }
+
+    /// Ends every shard, so that no timer appends any more. Requests must have ceased.
+    pub fn stop(&self) {
+        self.shards.read().values().filter_map(|slot| slot.get()).for_each(|shard| shard.stop());
+    }
+
+    async fn load(&self, index: i32) -> Result<Arc<Shard<M>>, Unavailable> {
+        if let Some(shard) =
+            self.shards.read().get(&index).and_then(|slot| slot.get()).filter(|shard| shard.is_usable())
+        {
+            return Ok(shard.clone());
+        }
+        let partition = self.partition(index).ok_or(Unavailable::NotCoordinator)?;
+        let slot = {
+            let mut shards = self.shards.write();
+            let slot = shards.entry(index).or_default();
+            if slot.get().is_some_and(|shard| !shard.is_usable()) {
+                *slot = Slot::default();
+            }
+            slot.clone()
+        };
+        // Boxed, to keep this rare path out of every request's future.
+        let load = || Box::pin(Shard::load(self.replicas.storage.clone(), partition, (self.new_machine)()));
+        slot.get_or_try_init(load).await.cloned()
+    }
+
+    fn partition(&self, index: i32) -> Option<Arc<Partition>> {
+        self.replicas.hosted().named(self.topic).and_then(|topic| topic.partition(index)).ok().cloned()
+    }
+}

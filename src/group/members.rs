@@ -1,0 +1,139 @@
+//! A classic group's members, and what they agree on.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::error::GroupError;
+use super::messages::{MemberView, Protocol};
+use crate::coordinator::Waiter;
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub client_host: String,
+    pub session_timeout: Duration,
+    pub rebalance_timeout: Duration,
+    pub protocols: Vec<Protocol>,
+    pub assignment: Bytes,
+    pub last_seen: Instant,
+    /// Its parked JoinGroup or SyncGroup.
+    pub parked: Option<Waiter>,
+    /// It has sent this generation's SyncGroup.
+    pub synced: bool,
+}
+
+impl Member {
+    pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
+        self.protocols.iter().find(|offered| offered.name == protocol).map(|offered| &offered.metadata)
+    }
+
+    /// A parked member cannot send heartbeats, so it does not expire.
+    pub fn expiry(&self) -> Option<Instant> {
+        self.parked.is_none().then(|| self.last_seen + self.session_timeout)
+    }
+
+    /// Roughly what it adds to the group's record.
+    pub fn size(&self) -> usize {
+        let protocols: usize =
+            self.protocols.iter().map(|protocol| protocol.name.len() + protocol.metadata.len()).sum();
+        protocols + self.client_id.len() + 2 * self.instance_id.as_ref().map_or(0, String::len) + 512
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Members {
+    by_id: BTreeMap<String, Member>,
+    /// The current member id of each static member.
+    by_instance: HashMap<String, String>,
+}
+
+impl Members {
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
+        self.by_id.iter()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Member> {
+        self.by_id.values()
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.by_id.values_mut()
+    }
+
+    pub fn get_mut(&mut self, id: &str) -> Option<&mut Member> {
+        self.by_id.get_mut(id)
+    }
+
+    pub fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
+        self.by_instance.get(instance_id)
+    }
+
+    /// The member that a request speaks for, unless it is gone or a newer copy has replaced it.
+    pub fn identify(&mut self, id: &str, instance_id: Option<&str>) -> Result<&mut Member, GroupError> {
+        match instance_id.map(|instance_id| self.by_instance.get(instance_id)) {
+            Some(None) => Err(GroupError::UnknownMember),
+            Some(Some(current)) if current != id => Err(GroupError::FencedInstance),
+            _ => self.by_id.get_mut(id).ok_or(GroupError::UnknownMember),
+        }
+    }
+
+    pub fn insert(&mut self, id: String, member: Member) {
+        self.by_instance.extend(member.instance_id.clone().map(|instance_id| (instance_id, id.clone())));
+        self.by_id.insert(id, member);
+    }
+
+    pub fn remove(&mut self, id: &str) -> Option<Member> {
+        let member = self.by_id.remove(id)?;
+        member.instance_id.as_ref().and_then(|instance_id| self.by_instance.remove(instance_id));
+        Some(member)
+    }
+
+    pub fn ids_where(&self, test: impl Fn(&Member) -> bool) -> Vec<String> {
+        self.iter().filter(|(_, member)| test(member)).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn all_offer(&self, protocol: &str) -> bool {
+        self.all().all(|member| member.metadata(protocol).is_some())
+    }
+
+    /// Each member votes for its favourite among the protocols that all offer.
+    pub fn elect_protocol(&self) -> Option<&str> {
+        let offered = self.all().next()?.protocols.iter().map(|protocol| protocol.name.as_str());
+        let mut votes: Vec<(&str, usize)> = offered.filter(|name| self.all_offer(name)).map(|name| (name, 0)).collect();
+        for member in self.all() {
+            let favourite =
+                member.protocols.iter().find_map(|it| votes.iter().position(|(name, _)| *name == it.name))?;
+            votes[favourite].1 += 1;
+        }
+        votes.into_iter().rev().max_by_key(|&(_, count)| count).map(|(name, _)| name)
+    }
+
+    /// Never zero, since a rebalance that waits for absent static members starts over at each timeout.
+    pub fn rebalance_timeout(&self) -> Duration {
+        self.all().map(|member| member.rebalance_timeout).fold(Duration::from_millis(100), Duration::max)
+    }
+
+    /// With a `protocol`, each view has the member's metadata for it and its assignment.
+    pub fn views(&self, protocol: Option<&str>) -> Vec<MemberView> {
+        let view = |(id, member): (&String, &Member)| MemberView {
+            id: id.clone(),
+            instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            client_host: member.client_host.clone(),
+            metadata: protocol.and_then(|protocol| member.metadata(protocol)).cloned().unwrap_or_default(),
+            assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+        };
+        self.iter().map(view).collect()
+    }
+}

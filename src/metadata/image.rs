@@ -1,0 +1,129 @@
+//! The cluster as of one metadata record. Cloning is cheap, so each change makes a new image.
+
+use std::sync::Arc;
+
+use super::records::{Broker, Record, Topic};
+use crate::types::{NodeId, ProducerId, TopicId};
+
+/// A node removes the files of this many of the last deleted topics; older leftovers it only sets aside.
+const REMEMBERED_DELETIONS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    cluster_id: Option<Arc<str>>,
+    brokers: imbl::OrdMap<NodeId, Arc<Broker>>,
+    topics: imbl::OrdMap<TopicId, Arc<Topic>>,
+    ids: imbl::OrdMap<Arc<str>, TopicId>,
+    /// Each name after its `likeness`, so that similar names are neighbours.
+    similar: imbl::OrdSet<(String, Arc<str>)>,
+    deleted: imbl::Vector<(TopicId, Arc<str>)>,
+    deleted_names: imbl::OrdMap<Arc<str>, TopicId>,
+    partition_count: usize,
+    next_producer_id: ProducerId,
+}
+
+fn likeness(name: &str) -> String {
+    name.to_ascii_lowercase().replace('.', "_")
+}
+
+impl Image {
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
+    }
+
+    pub fn brokers(&self) -> impl ExactSizeIterator<Item = &Arc<Broker>> {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, id: NodeId) -> Option<&Arc<Broker>> {
+        self.brokers.get(&id)
+    }
+
+    /// In name order.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.ids.values().filter_map(|id| self.topics.get(id))
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(self.ids.get(name)?)
+    }
+
+    /// The topic names that differ from `name` at most in letter case and in dots for underscores.
+    pub fn names_like(&self, name: &str) -> impl Iterator<Item = &str> {
+        let likeness = likeness(name);
+        let from = self.similar.range((likeness.clone(), Arc::from(""))..);
+        from.take_while(move |(other, _)| *other == likeness).map(|(_, name)| &**name)
+    }
+
+    pub fn deleted_topics(&self) -> impl Iterator<Item = TopicId> {
+        self.deleted.iter().map(|(id, _)| *id)
+    }
+
+    pub fn was_deleted(&self, name: &str) -> bool {
+        self.deleted_names.contains_key(name)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    pub fn apply(&mut self, record: &Record) {
+        match record {
+            Record::ClusterId(id) => self.cluster_id = Some(id.as_str().into()),
+            Record::RegisterBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker.clone()))),
+            Record::CreateTopic(topic) => {
+                self.partition_count += topic.partitions.len();
+                self.ids.insert(topic.name.clone(), topic.id);
+                self.similar.insert((likeness(&topic.name), topic.name.clone()));
+                self.topics.insert(topic.id, topic.clone());
+            }
+            Record::SetPartitions(id, changes) => {
+                let Some(topic) = self.topics.get_mut(id).map(Arc::make_mut) else { return };
+                for (index, state) in changes {
+                    if let Some(known) = topic.partitions.get_mut(*index as usize) {
+                        known.clone_from(state);
+                    } else {
+                        topic.partitions.push(state.clone());
+                        self.partition_count += 1;
+                    }
+                }
+            }
+            Record::DeleteTopic(id) => {
+                let Some(topic) = self.topics.remove(id) else { return };
+                self.partition_count -= topic.partitions.len();
+                self.ids.remove(&topic.name);
+                self.similar.remove(&(likeness(&topic.name), topic.name.clone()));
+                self.apply(&Record::DeletedTopic(*id, topic.name.clone()));
+            }
+            Record::DeletedTopic(id, name) => {
+                self.deleted.push_back((*id, name.clone()));
+                self.deleted_names.insert(name.clone(), *id);
+                if self.deleted.len() > REMEMBERED_DELETIONS
+                    && let Some((id, name)) = self.deleted.pop_front()
+                    && self.deleted_names.get(&name) == Some(&id)
+                {
+                    self.deleted_names.remove(&name);
+                }
+            }
+            Record::NextProducerId(id) => self.next_producer_id = *id,
+        }
+    }
+
+    /// Records that build this image from nothing.
+    pub fn to_records(&self) -> Vec<Record> {
+        let cluster = self.cluster_id().map(|id| Record::ClusterId(id.to_owned()));
+        let brokers = self.brokers().map(|broker| Record::RegisterBroker((**broker).clone()));
+        let deleted = self.deleted.iter().map(|(id, name)| Record::DeletedTopic(*id, name.clone()));
+        let topics = self.topics().cloned().map(Record::CreateTopic);
+        let producers = Record::NextProducerId(self.next_producer_id);
+        cluster.into_iter().chain(brokers).chain(deleted).chain(topics).chain([producers]).collect()
+    }
+}

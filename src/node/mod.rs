@@ -1,0 +1,8 @@
+//! Wires a node together, starts it, and stops it in order.
+
+mod data_dir;
+mod error;
+mod lifecycle;
+
+pub use error::NodeError;
+pub use lifecycle::Node;

@@ -1,0 +1,246 @@
+//! The partitions that one consumer reads. A fetch without a session is a session that lasts one request.
+//!
+//! A partition is either due, and looked at by the next fetch, or watched, and left alone until it changes.
+//! So a fetch costs what changed, not what is subscribed.
+
+use std::future::poll_fn;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use tokio::time::{Instant, timeout_at};
+
+use super::error::PartitionError;
+use super::partition::Partition;
+use super::replicas::{Replicas, TopicRef};
+use super::watch::Inbox;
+use crate::storage::{Position, ReadLimit};
+use crate::types::{LeaderEpoch, Offset};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    pub offset: Offset,
+    pub max_bytes: usize,
+    pub leader_epoch: Option<LeaderEpoch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FetchLimits {
+    pub max_wait: Duration,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+}
+
+/// One partition's part of an answer.
+#[derive(Debug)]
+pub struct Fetched {
+    pub topic: TopicRef,
+    pub index: i32,
+    /// The log's start, the high watermark and the records.
+    pub result: Result<(Offset, Offset, Bytes), PartitionError>,
+}
+
+struct Entry {
+    topic: TopicRef,
+    index: i32,
+    wanted: Wanted,
+    due: bool,
+    watched: Option<Arc<Partition>>,
+    /// The log's start and the high watermark, as the client last heard them.
+    reported: Option<(Offset, Offset)>,
+}
+
+/// What one look at a partition found.
+struct Reading {
+    partition: Arc<Partition>,
+    log_start: Offset,
+    high_watermark: Position,
+    /// The high watermark when the partition was last watched.
+    seen: Position,
+    records: Bytes,
+    start_bytes: u64,
+}
+
+impl Reading {
+    /// How much a read up to `end` could return.
+    fn available(&self, end: Position, wanted: &Wanted) -> usize {
+        (end.bytes.saturating_sub(self.start_bytes) as usize).min(wanted.max_bytes.max(self.records.len()))
+    }
+}
+
+#[derive(Default)]
+pub struct FetchSession {
+    entries: Vec<Option<Entry>>,
+    free: Vec<usize>,
+    slots: HashMap<(TopicRef, i32), usize>,
+    /// In the order of serving.
+    due: Vec<usize>,
+    inbox: Arc<Inbox>,
+}
+
+impl FetchSession {
+    pub fn partition_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Adds a partition, or changes what is wanted of it.
+    pub fn want(&mut self, topic: &TopicRef, index: i32, wanted: Wanted) {
+        let slot = *self.slots.entry((topic.clone(), index)).or_insert_with(|| {
+            let slot = self.free.pop().unwrap_or(self.entries.len());
+            self.entries.resize_with(self.entries.len().max(slot + 1), || None);
+            self.entries[slot] =
+                Some(Entry { topic: topic.clone(), index, wanted, due: false, watched: None, reported: None });
+            slot
+        });
+        if let Some(entry) = &mut self.entries[slot] {
+            entry.wanted = wanted;
+            self.due.extend((!mem::replace(&mut entry.due, true)).then_some(slot));
+        }
+    }
+
+    pub fn forget(&mut self, partitions: impl Iterator<Item = (TopicRef, i32)>) {
+        for slot in partitions.filter_map(|key| self.slots.remove(&key)) {
+            let watched = self.entries[slot].take().and_then(|entry| entry.watched);
+            watched.inspect(|partition| partition.watchers.remove(&self.inbox));
+            self.free.push(slot);
+        }
+        self.due.retain(|&slot| self.entries[slot].is_some());
+    }
+
+    /// Waits as `limits` allow, and returns the partitions that have records, an error, or offsets that the
+    /// client has not heard. With `lasting`, the session is kept ready for another fetch.
+    pub async fn fetch(&mut self, replicas: &Replicas, limits: FetchLimits, lasting: bool) -> Vec<Fetched> {
+        let min_bytes = limits.min_bytes.min(limits.max_bytes);
+        let mut readings = self.read_due(replicas, limits.max_bytes).await;
+        let mut deadline = None;
+        while !limits.max_wait.is_zero() && !self.slots.is_empty() && !self.is_enough(&readings, min_bytes, false) {
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + limits.max_wait);
+            let mut changed = false;
+            let timed_out = loop {
+                for (at, reading) in readings.iter_mut().enumerate() {
+                    if let Ok(reading) = reading {
+                        self.watch(self.due[at], reading);
+                    }
+                }
+                if timeout_at(deadline, poll_fn(|context| self.inbox.poll_news(context))).await.is_err() {
+                    break true;
+                }
+                changed = true;
+                self.take_news();
+                // Records are read again only once there may be enough of them.
+                if self.due.len() > readings.len() || self.is_enough(&readings, min_bytes, true) {
+                    break false;
+                }
+            };
+            if changed {
+                readings = self.read_due(replicas, limits.max_bytes).await;
+            }
+            if timed_out || Instant::now() >= deadline {
+                break;
+            }
+        }
+        self.answer(readings, lasting)
+    }
+
+    fn take_news(&mut self) {
+        for slot in self.inbox.take() {
+            if let Some(entry) = &mut self.entries[slot] {
+                entry.watched.take().inspect(|partition| partition.watchers.remove(&self.inbox));
+                self.due.extend((!mem::replace(&mut entry.due, true)).then_some(slot));
+            }
+        }
+    }
+
+    /// One reading for each due partition, in order.
+    async fn read_due(&mut self, replicas: &Replicas, max_bytes: usize) -> Vec<Result<Reading, PartitionError>> {
+        self.take_news();
+        let (mut readings, mut total) = (Vec::with_capacity(self.due.len()), 0);
+        for entry in self.due.iter().filter_map(|&slot| self.entries[slot].as_ref()) {
+            let reading = read(replicas, entry, max_bytes.saturating_sub(total), total == 0).await;
+            total += reading.as_ref().map_or(0, |reading| reading.records.len());
+            readings.push(reading);
+        }
+        readings
+    }
+
+    /// Whether to answer now, judging by the readings or by the partitions as they are `now`.
+    fn is_enough(&self, readings: &[Result<Reading, PartitionError>], min_bytes: usize, now: bool) -> bool {
+        let mut total = 0;
+        for (reading, entry) in readings.iter().zip(self.due.iter().filter_map(|&slot| self.entries[slot].as_ref())) {
+            total += match reading {
+                Ok(reading) if !now => reading.available(reading.high_watermark, &entry.wanted),
+                Ok(reading) if reading.partition.log.check_readable().is_ok() => {
+                    reading.available(reading.partition.high_watermark(), &entry.wanted)
+                }
+                _ => return true,
+            };
+        }
+        total >= min_bytes
+    }
+
+    /// Asks for news of a partition. If it has changed since `reading` last looked, that is news at once.
+    fn watch(&mut self, slot: usize, reading: &mut Reading) {
+        let Some(entry @ Entry { watched: None, .. }) = &mut self.entries[slot] else { return };
+        let partition = entry.watched.insert(reading.partition.clone());
+        partition.watchers.add(&self.inbox, slot);
+        let high_watermark = partition.high_watermark();
+        if mem::replace(&mut reading.seen, high_watermark) != high_watermark || partition.log.check_readable().is_err()
+        {
+            self.inbox.post(slot);
+        }
+    }
+
+    fn answer(&mut self, readings: Vec<Result<Reading, PartitionError>>, lasting: bool) -> Vec<Fetched> {
+        let (mut fetched, mut served) = (Vec::with_capacity(readings.len()), Vec::new());
+        for (slot, mut reading) in mem::take(&mut self.due).into_iter().zip(readings) {
+            let Some(entry) = &mut self.entries[slot] else { continue };
+            let offsets = reading.as_ref().map(|it| (it.log_start, it.high_watermark.offset)).map_err(|error| *error);
+            let records = reading.as_mut().map(|it| mem::take(&mut it.records)).unwrap_or_default();
+            let has_records = !records.is_empty();
+            if mem::replace(&mut entry.reported, offsets.ok()) != offsets.ok() || offsets.is_err() || has_records {
+                let result = offsets.map(|(log_start, high_watermark)| (log_start, high_watermark, records));
+                fetched.push(Fetched { topic: entry.topic.clone(), index: entry.index, result });
+            }
+            match &mut reading {
+                _ if !lasting => {}
+                Ok(reading) if entry.wanted.offset >= reading.high_watermark.offset => {
+                    entry.due = false;
+                    self.watch(slot, reading);
+                }
+                // Those that got records go last next time, so that none starves.
+                _ if has_records => served.push(slot),
+                _ => self.due.push(slot),
+            }
+        }
+        self.due.append(&mut served);
+        fetched
+    }
+}
+
+impl Drop for FetchSession {
+    fn drop(&mut self) {
+        let watched = self.entries.iter().flatten().filter_map(|entry| entry.watched.as_ref());
+        watched.for_each(|partition| partition.watchers.remove(&self.inbox));
+    }
+}
+
+async fn read(replicas: &Replicas, entry: &Entry, budget: usize, first: bool) -> Result<Reading, PartitionError> {
+    let partition = replicas.hosted().partition(&entry.topic, entry.index)?.clone();
+    partition.check_epoch(entry.wanted.leader_epoch)?;
+    let (log_start, high_watermark) = (partition.log.start_offset(), partition.high_watermark());
+    let limit = ReadLimit { end: high_watermark, max_bytes: entry.wanted.max_bytes.min(budget), at_least_one: first };
+    let slice = match partition.read(entry.wanted.offset, limit).await {
+        Err(PartitionError::Unknown) if matches!(entry.topic, TopicRef::Id(_)) => Err(PartitionError::UnknownTopicId),
+        other => other,
+    }?;
+    Ok(Reading {
+        partition,
+        log_start,
+        high_watermark,
+        seen: high_watermark,
+        records: slice.records,
+        start_bytes: slice.start_bytes,
+    })
+}

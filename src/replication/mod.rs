@@ -1,0 +1,12 @@
+//! The partitions on this node: who leads them, what is committed, and the fetches that wait for more.
+
+mod error;
+mod fetch_session;
+mod partition;
+mod replicas;
+mod watch;
+
+pub use error::PartitionError;
+pub use fetch_session::{FetchLimits, FetchSession, Fetched, Wanted};
+pub use partition::{OffsetQuery, Partition};
+pub use replicas::{HostedTopic, Replicas, TopicRef};

@@ -1,0 +1,10 @@
+//! Listeners and connections. Knows frames, but not what a request means.
+
+mod bind;
+mod connection;
+mod inbox;
+mod listener;
+mod outbox;
+
+pub use bind::{BindError, bind};
+pub use listener::Server;

@@ -1,0 +1,32 @@
+//! Why a connection is closed instead of answered.
+
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    #[error("it speaks HTTP, but this port speaks the Kafka protocol; use a Kafka client")]
+    Http,
+    #[error("it starts a TLS handshake, but this listener is PLAINTEXT; set security.protocol=PLAINTEXT on the client")]
+    Tls,
+    #[error("it announced a request of {size} bytes, and socket.request.max.bytes is {limit}")]
+    TooLarge { size: u32, limit: usize },
+    #[error("its request of {0} bytes is too short for a header")]
+    TooShort(u32),
+    #[error("it sent {api} version {version}, which this broker does not offer")]
+    Unsupported { api: String, version: i16 },
+    #[error("its {api} version {version} request is malformed or has too many elements: {cause}")]
+    Malformed { api: String, version: i16, cause: String },
+    #[error("its answer cannot be encoded: {0}")]
+    Unencodable(String),
+    #[error("its Produce with acks=0 failed, and closing is the only way to say so: {0}")]
+    UnacknowledgedFailure(String),
+}
+
+/// The API's name, for messages.
+pub(super) fn api_name(key: i16) -> String {
+    kafka_protocol::messages::ApiKey::try_from(key).map_or_else(|_| format!("API {key}"), |api| format!("{api:?}"))
+}
+
+impl WireError {
+    pub fn unsupported(key: i16, version: i16) -> WireError {
+        WireError::Unsupported { api: api_name(key), version }
+    }
+}

@@ -1,0 +1,24 @@
+//! Shared by the tests and the benchmark: broker processes, and a client that sends single requests.
+#![allow(dead_code, reason = "each of the two uses a part")]
+
+pub mod batches;
+pub mod process;
+pub mod wire;
+
+use std::time::{Duration, Instant};
+
+/// Only a hang should ever reach this.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Repeats `attempt` until it gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep((started.elapsed() / 50).min(Duration::from_millis(20)));
+    }
+}

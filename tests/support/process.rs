@@ -1,0 +1,166 @@
+//! A real broker process: Ottla, or Apache Kafka from the same properties.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::eventually;
+use super::wire::Connection;
+
+pub const APACHE_KAFKA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/apache-kafka");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    Ottla,
+    Kafka,
+}
+
+pub struct Broker {
+    pub product: Product,
+    /// `host:port`, which survives restarts.
+    pub address: String,
+    pub home: TempDir,
+    pub data: PathBuf,
+    child: Option<Child>,
+}
+
+/// The binary, out of reach of the caller's `KAFKA_*` variables.
+pub fn ottla() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
+    command.env_clear();
+    command
+}
+
+/// Free ports that stay free while their broker is down. Linux has a whole loopback network, so each call
+/// takes an address of its own.
+pub fn free_addresses<const N: usize>() -> [String; N] {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    let [_, _, high, low] = CALLS.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let own = format!("127.{}.{high}.{low}:0", 1 + std::process::id() % 250);
+    let sockets = [(); N].map(|()| TcpListener::bind(&own).or_else(|_| TcpListener::bind("127.0.0.1:0")).unwrap());
+    sockets.each_ref().map(|socket| socket.local_addr().unwrap().to_string())
+}
+
+impl Broker {
+    /// Starts Ottla with `config/kafka.properties` and these further lines.
+    pub fn start(settings: &[&str]) -> Broker {
+        Broker::prepare(Product::Ottla, settings).started()
+    }
+
+    /// For a test that Apache Kafka passes too, which `OTTLA_TEST_KAFKA=1` confirms.
+    pub fn like_kafka(settings: &[&str]) -> Broker {
+        let product = if std::env::var_os("OTTLA_TEST_KAFKA").is_some() { Product::Kafka } else { Product::Ottla };
+        Broker::prepare(product, settings).started()
+    }
+
+    /// Writes the properties, but starts nothing.
+    pub fn prepare(product: Product, settings: &[&str]) -> Broker {
+        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let ([address, controller], data) = (free_addresses(), home.path().join("data"));
+        let base = include_str!("../../config/kafka.properties")
+            .replace("127.0.0.1:9092", &address)
+            .replace("127.0.0.1:9093", &controller);
+        let broker = Broker { product, address, home, data, child: None };
+        fs::write(broker.properties(), format!("{base}log.dirs={}\n{}\n", broker.data.display(), settings.join("\n")))
+            .unwrap();
+        broker
+    }
+
+    pub fn properties(&self) -> PathBuf {
+        self.home.path().join("server.properties")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = if self.product == Product::Ottla { ottla() } else { Command::new(APACHE_KAFKA) };
+        command.arg("serve").arg(self.properties());
+        command
+    }
+
+    pub fn started(mut self) -> Broker {
+        self.launch(self.command());
+        self
+    }
+
+    pub fn restart(&mut self) {
+        self.launch(self.command());
+    }
+
+    /// Runs `command`, and waits until the broker answers.
+    pub fn launch(&mut self, mut command: Command) {
+        assert!(self.child.is_none(), "it is still running");
+        let log = File::create(self.log_path()).unwrap();
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        let child = self.child.insert(command.spawn().unwrap());
+        eventually("the broker answers", || {
+            assert_eq!(child.try_wait().unwrap(), None, "the broker has exited");
+            let mut connection = Connection::new(TcpStream::connect(&self.address).ok()?);
+            connection.try_call(&kafka_protocol::messages::ApiVersionsRequest::default(), 0).ok()
+        });
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::new(TcpStream::connect(&self.address).unwrap())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> ExitStatus {
+        let mut child = self.child.take().unwrap();
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        child.wait().unwrap()
+    }
+
+    pub fn stop(&mut self) {
+        assert!(self.signal(Signal::TERM).success() || self.product == Product::Kafka);
+    }
+
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.home.path().join("output")
+    }
+
+    /// Standard output and error since the last launch.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.log_path()).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || self.log().contains(text).then_some(()));
+    }
+
+    /// A partition's files with this extension, in order.
+    pub fn files(&self, partition: &str, extension: &str) -> Vec<PathBuf> {
+        files_in(&self.data.join(partition))
+            .into_iter()
+            .filter(|path| path.extension().is_some_and(|it| it == extension))
+            .collect()
+    }
+}
+
+pub fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = (child.kill(), child.wait());
+        }
+        if std::thread::panicking() {
+            eprintln!("the broker's output:\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! A blocking client that sends exactly the requests that it is given.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+
+use bytes::{Buf, Bytes, BytesMut};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::produce_response::PartitionProduceResponse;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::records::Record;
+use uuid::Uuid;
+
+use super::{PATIENCE, batches, eventually};
+
+/// The last version of Produce and of Fetch that names topics.
+pub const BY_NAME: i16 = 12;
+
+pub fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
+
+/// A whole frame.
+pub fn encode<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<u8> {
+    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    let header = header.with_correlation_id(correlation_id).with_client_id(Some("test".into()));
+    let mut frame = vec![0; 4];
+    header.encode(&mut frame, R::header_version(version)).unwrap();
+    request.encode(&mut frame, version).unwrap();
+    let size = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    frame
+}
+
+pub fn produce_request(topic: &str, batches: impl IntoIterator<Item = (i32, Bytes)>) -> ProduceRequest {
+    let partitions = batches
+        .into_iter()
+        .map(|(index, batch)| PartitionProduceData::default().with_index(index).with_records(Some(batch)));
+    let topic = TopicProduceData::default().with_name(text(topic)).with_partition_data(partitions.collect());
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic])
+}
+
+/// For each partition, an offset. It does not wait.
+pub fn fetch_request(
+    topic: &str,
+    offsets: impl IntoIterator<Item = (i32, i64)>,
+    partition_max_bytes: i32,
+) -> FetchRequest {
+    let partitions = offsets.into_iter().map(|(index, offset)| {
+        FetchPartition::default()
+            .with_partition(index)
+            .with_fetch_offset(offset)
+            .with_partition_max_bytes(partition_max_bytes)
+    });
+    let topic = FetchTopic::default().with_topic(text(topic)).with_partitions(partitions.collect());
+    FetchRequest::default().with_min_bytes(1).with_topics(vec![topic])
+}
+
+pub fn new_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) -> CreatableTopic {
+    let configs = settings
+        .iter()
+        .map(|(key, value)| CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value))));
+    CreatableTopic::default()
+        .with_name(text(name))
+        .with_num_partitions(partitions)
+        .with_replication_factor(-1)
+        .with_configs(configs.collect())
+}
+
+pub fn metadata_request(topics: &[&str], create: bool) -> MetadataRequest {
+    let topics = topics.iter().map(|name| MetadataRequestTopic::default().with_name(Some(text(name))));
+    MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(create)
+}
+
+pub fn list_offsets_request(topic: &str, partition: i32, timestamp: i64) -> ListOffsetsRequest {
+    let partition = ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp);
+    let topic = ListOffsetsTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
+    ListOffsetsRequest::default().with_replica_id((-1).into()).with_timeout_ms(30_000).with_topics(vec![topic])
+}
+
+/// From outside any generation.
+pub fn commit_request(group: &str, topic: &str, partition: i32, offset: i64) -> OffsetCommitRequest {
+    let partition =
+        OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
+    OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
+}
+
+pub struct Connection {
+    pub stream: TcpStream,
+    input: BytesMut,
+    sent: i32,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream) -> Connection {
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Connection { stream, input: BytesMut::new(), sent: 0 }
+    }
+
+    /// Returns the correlation id.
+    pub fn send<R: Request>(&mut self, request: &R, version: i16) -> io::Result<i32> {
+        self.sent += 1;
+        self.stream.write_all(&encode(request, version, self.sent)).map(|()| self.sent)
+    }
+
+    fn next_frame(&mut self) -> io::Result<Bytes> {
+        let mut filled = self.input.len();
+        loop {
+            let size = self.input[..filled].first_chunk().map(|size| 4 + u32::from_be_bytes(*size) as usize);
+            if let Some(size) = size.filter(|&size| size <= filled) {
+                self.input.truncate(filled);
+                return Ok(self.input.split_to(size).freeze());
+            }
+            self.input.resize(self.input.len().max(size.unwrap_or(0)).max(filled + 1024), 0);
+            match self.stream.read(&mut self.input[filled..])? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => filled += read,
+            }
+        }
+    }
+
+    /// The next answer, with its correlation id.
+    pub fn receive<R: Request>(&mut self, version: i16) -> io::Result<(i32, R::Response)> {
+        self.next_frame().map(|frame| decode::<R>(frame, version))
+    }
+
+    pub fn try_call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
+        let sent = self.send(request, version)?;
+        let (received, response) = self.receive::<R>(version)?;
+        assert_eq!(received, sent);
+        Ok(response)
+    }
+
+    #[track_caller]
+    pub fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+        self.try_call(request, version).unwrap()
+    }
+
+    /// Whether the broker closes the connection without another answer.
+    pub fn is_closed(&mut self) -> bool {
+        self.next_frame()
+            .is_err_and(|error| matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset))
+    }
+
+    /// Returns once every partition has a leader.
+    pub fn create_topic(&mut self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Uuid {
+        let created = &self
+            .call(&CreateTopicsRequest::default().with_topics(vec![new_topic(name, partitions, settings)]), 7)
+            .topics[0];
+        assert_eq!(created.error_code, 0, "{:?}", created.error_message);
+        for partition in 0..partitions {
+            eventually("the partition is led", || {
+                (self.list_offset(name, partition, -1).error_code == 0).then_some(())
+            });
+        }
+        created.topic_id
+    }
+
+    pub fn delete_topic(&mut self, name: &str) {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![text(name)]).with_timeout_ms(30_000);
+        assert_eq!(self.call(&request, 5).responses[0].error_code, 0);
+    }
+
+    pub fn produce(&mut self, topic: &str, partition: i32, batch: Bytes) -> PartitionProduceResponse {
+        self.call(&produce_request(topic, [(partition, batch)]), BY_NAME)
+            .responses
+            .remove(0)
+            .partition_responses
+            .remove(0)
+    }
+
+    /// Returns the first offset.
+    #[track_caller]
+    pub fn append(&mut self, topic: &str, partition: i32, batch: Bytes) -> i64 {
+        let answer = self.produce(topic, partition, batch);
+        assert_eq!(answer.error_code, 0, "{:?}", answer.error_message);
+        answer.base_offset
+    }
+
+    pub fn fetch(&mut self, topic: &str, partition: i32, offset: i64) -> PartitionData {
+        self.call(&fetch_request(topic, [(partition, offset)], 1 << 20), BY_NAME)
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0)
+    }
+
+    pub fn read_all(&mut self, topic: &str, partition: i32) -> Vec<Record> {
+        let mut records = Vec::new();
+        loop {
+            let data = self.fetch(topic, partition, records.len() as i64);
+            assert_eq!(data.error_code, 0);
+            records.extend(batches::decode(&data.records.unwrap()));
+            if records.len() as i64 == data.high_watermark {
+                assert!((0..).zip(&records).all(|(offset, record)| record.offset == offset));
+                return records;
+            }
+        }
+    }
+
+    pub fn values(&mut self, topic: &str, partition: i32) -> Vec<Bytes> {
+        self.read_all(topic, partition).into_iter().map(|record| record.value.unwrap()).collect()
+    }
+
+    pub fn list_offset(&mut self, topic: &str, partition: i32, timestamp: i64) -> ListOffsetsPartitionResponse {
+        self.call(&list_offsets_request(topic, partition, timestamp), 11).topics.remove(0).partitions.remove(0)
+    }
+
+    /// Returns once this broker coordinates `group`.
+    pub fn find_coordinator(&mut self, group: &str) {
+        eventually("the coordinator is ready", || {
+            let found = self.call(&FindCoordinatorRequest::default().with_key(text(group)), 3).error_code == 0;
+            (found && self.call(&OffsetFetchRequest::default().with_group_id(text(group)), 7).error_code == 0)
+                .then_some(())
+        });
+    }
+
+    pub fn commit(&mut self, group: &str, topic: &str, partition: i32, offset: i64) -> i16 {
+        self.call(&commit_request(group, topic, partition, offset), 8).topics[0].partitions[0].error_code
+    }
+
+    pub fn committed(&mut self, group: &str, topic: &str, partition: i32) -> i64 {
+        let topic = OffsetFetchRequestTopic::default().with_name(text(topic)).with_partition_indexes(vec![partition]);
+        let response =
+            self.call(&OffsetFetchRequest::default().with_group_id(text(group)).with_topics(Some(vec![topic])), 7);
+        assert_eq!(response.error_code, 0);
+        response.topics[0].partitions[0].committed_offset
+    }
+}
+
+/// Decodes a whole frame, which must have nothing left over.
+pub fn decode<R: Request>(mut frame: Bytes, version: i16) -> (i32, R::Response) {
+    frame.advance(4);
+    let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version)).unwrap();
+    let response = R::Response::decode(&mut frame, version).unwrap();
+    assert!(frame.is_empty(), "{} bytes are left over", frame.len());
+    (header.correlation_id, response)
+}
