@@ -216,6 +216,13 @@ impl Connection {
         self.call(&list_offsets_request(topic, partition, timestamp), 11).topics.remove(0).partitions.remove(0)
     }
 
+    pub fn init_producer_id(&mut self, version: i16) -> i64 {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        eventually("there is a producer id", || Some(self.call(&request, version)).filter(|it| it.error_code == 0))
+            .producer_id
+            .0
+    }
+
     /// Returns once this broker coordinates `group`.
     pub fn find_coordinator(&mut self, group: &str) {
         eventually("the coordinator is ready", || {

@@ -1,0 +1,21 @@
+//! Tests of the real binary, through its sockets, signals and files. One program, so that it links once.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bad_input;
+mod crashes;
+mod fetch;
+mod groups;
+mod librdkafka;
+mod produce;
+mod recovery;
+mod server;
+mod tools;
+mod topics;
+mod versions;
+
+/// Kafka's name for an error code, so that expectations can be read.
+fn error(code: i16) -> String {
+    kafka_protocol::ResponseError::try_from_code(code).map_or("None".to_owned(), |error| format!("{error:?}"))
+}

@@ -1,0 +1,127 @@
+//! kcat and Apache Kafka's own tools, with their defaults. They need kcat, java and mvn: `make test-tools`.
+
+use std::io::{Seek, Write};
+use std::process::Command;
+
+use crate::groups::Member;
+use crate::support::batches::{now_ms, timed};
+use crate::support::process::{APACHE_KAFKA, Broker, Product};
+
+/// Returns standard output and standard error.
+#[track_caller]
+fn run(program: &str, arguments: &str, input: &str) -> (String, String) {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    let output = Command::new(program).args(arguments.split_whitespace()).stdin(file).output().unwrap();
+    let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{program} {arguments}:\n{out}{errors}");
+    (out, errors)
+}
+
+fn sorted(lines: &str) -> Vec<&str> {
+    let mut lines: Vec<&str> = lines.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+#[test]
+#[ignore = "needs kcat: make test-tools"]
+fn kcat_lists_produces_and_consumes() {
+    let broker = Broker::like_kafka(&[]);
+    let kcat = |arguments: &str, input: &str| run("kcat", &format!("-b {} {arguments}", broker.address), input).0;
+    kcat("-P -t t", "a\nb\nc\n");
+    assert!(kcat("-L", "").contains("topic \"t\" with 4 partitions"));
+    assert_eq!(sorted(&kcat("-C -t t -e", "")), ["a", "b", "c"]);
+    assert_eq!(sorted(&kcat("-G g -o beginning -e t", "")), ["a", "b", "c"]);
+    for (id, codec) in (1..).zip(["gzip", "snappy", "lz4", "zstd"]) {
+        let line = format!("{}\n", codec.repeat(1000));
+        kcat(&format!("-P -t {codec} -p 0 -z {codec}"), &line);
+        assert_eq!(
+            (broker.connect().fetch(codec, 0, 0).records.unwrap()[22] & 7, kcat(&format!("-C -t {codec} -e"), "")),
+            (id, line)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs java and mvn: make test-tools"]
+fn kafkas_tools_manage_topics_produce_and_consume() {
+    let broker = Broker::like_kafka(&[]);
+    let kafka = |tool: &str, arguments: &str, input: &str| {
+        let (out, errors) =
+            run(APACHE_KAFKA, &format!("{tool} --bootstrap-server {} {arguments}", broker.address), input);
+        assert!(!errors.contains("ERROR") && !errors.contains("Exception"), "{errors}");
+        out
+    };
+    kafka("topics", "--create --topic t --partitions 2 --config retention.ms=99999999", "");
+    kafka("topics", "--alter --topic t --partitions 3", "");
+    let described = kafka("topics", "--describe --topic t", "");
+    assert!(
+        ["PartitionCount: 3", "retention.ms=99999999", "Partition: 2\tLeader: 1"]
+            .iter()
+            .all(|it| described.contains(it)),
+        "{described}"
+    );
+
+    kafka("console-producer", "--topic t", "plain\n");
+    for codec in ["gzip", "lz4", "snappy", "zstd"] {
+        kafka("console-producer", &format!("--topic t --compression-codec {codec}"), codec);
+    }
+    let consumed = kafka("console-consumer", "--topic t --from-beginning --max-messages 5 --group g", "");
+    assert_eq!(
+        sorted(&consumed).into_iter().filter(|line| !line.contains(' ')).collect::<Vec<_>>(),
+        ["gzip", "lz4", "plain", "snappy", "zstd"]
+    );
+    let lags = kafka("consumer-groups", "--describe --group g", "");
+    let lags: Vec<_> =
+        lags.lines().filter(|line| line.starts_with("g ")).map(|line| line.split_whitespace().nth(5)).collect();
+    assert_eq!(lags, [Some("0"); 3]);
+
+    kafka("topics", "--delete --topic t", "");
+    assert_eq!(kafka("topics", "--list", ""), "__consumer_offsets\n");
+}
+
+#[test]
+#[ignore = "needs java and mvn: make test-tools"]
+fn kafkas_dump_log_reads_our_segments_and_indexes() {
+    let mut broker = Broker::start(&["log.segment.bytes=1048576"]);
+    let mut client = broker.connect();
+    client.create_topic("t", 1, &[]);
+    let start = now_ms();
+    (0..500).for_each(|index| _ = client.append("t", 0, timed([(start + index, [b'x'; 1500]), (start, [b'y'; 1500])])));
+    client.find_coordinator("g");
+    assert_eq!(client.commit("g", "t", 0, 42), 0);
+    Member::alone(&mut client, "g");
+    broker.stop();
+
+    let dump = |partition, extension, options: &str| {
+        let files: Vec<_> = broker.files(partition, extension).iter().map(|path| path.display().to_string()).collect();
+        let (out, errors) = run(APACHE_KAFKA, &format!("dump-log {options} --files {}", files.join(",")), "");
+        assert_eq!(errors, "");
+        out
+    };
+    assert_eq!(broker.files("t-0", "log").len(), 2);
+    let log = dump("t-0", "log", "--deep-iteration");
+    assert_eq!((log.matches("isvalid: true").count(), log.matches("| offset: ").count()), (500, 1000));
+    assert_eq!(
+        (
+            dump("t-0", "index", "").matches("position: ").count(),
+            dump("t-0", "timeindex", "").matches("timestamp: ").count()
+        ),
+        (249, 249)
+    );
+    assert_eq!(dump("t-0", "index", "--index-sanity-check").matches("passed sanity check").count(), 2);
+    let offsets = dump("__consumer_offsets-3", "log", "--offsets-decoder");
+    assert!(offsets.contains("\"offset\":42") && offsets.contains("\"protocol\":\"range\""), "{offsets}");
+}
+
+#[test]
+#[ignore = "needs java and mvn: make test-tools"]
+fn a_directory_that_kafka_wrote_is_refused() {
+    let mut broker = Broker::prepare(Product::Kafka, &[]).started();
+    broker.kill();
+    broker.product = Product::Ottla;
+    let before = crate::support::process::files_in(&broker.data);
+    assert!(crate::server::refusal(&mut broker.command()).contains("holds Apache Kafka's data"));
+    assert_eq!(crate::support::process::files_in(&broker.data), before);
+}

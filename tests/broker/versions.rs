@@ -1,0 +1,275 @@
+//! Every request, at every version that is advertised.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Message, Request};
+
+use crate::error;
+use crate::groups::{Member, join_request};
+use crate::support::batches::{batch, decode};
+use crate::support::process::{Broker, Product};
+use crate::support::wire::*;
+
+/// Hands out each API's versions once, and knows which APIs are still untested.
+struct Advertised(BTreeMap<i16, RangeInclusive<i16>>);
+
+impl Advertised {
+    fn versions<R: Request>(&mut self) -> RangeInclusive<i16> {
+        let (advertised, known) = (self.0.remove(&R::KEY).unwrap(), <R as Message>::VERSIONS);
+        assert!(*advertised.start() <= known.min && *advertised.end() >= known.max, "API {} lacks a version", R::KEY);
+        known.min..=known.max
+    }
+}
+
+#[test]
+fn every_advertised_version_works() {
+    let broker = Broker::like_kafka(&[]);
+    let client = &mut broker.connect();
+    let keys = client.call(&ApiVersionsRequest::default(), 0).api_keys;
+    let mut advertised = Advertised(keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect());
+    assert_eq!(*advertised.0[&ProduceRequest::KEY].start(), 0);
+    cluster(client, &mut advertised);
+    records(client, &mut advertised);
+    topics(client, &mut advertised);
+    groups(client, &mut advertised);
+    offsets(client, &mut advertised);
+    assert!(advertised.0.is_empty() || broker.product == Product::Kafka, "untested: {:?}", advertised.0);
+}
+
+fn cluster(client: &mut Connection, advertised: &mut Advertised) {
+    let id = client.create_topic("meta", 2, &[]);
+    for version in advertised.versions::<ApiVersionsRequest>() {
+        let request = ApiVersionsRequest::default()
+            .with_client_software_name("test".into())
+            .with_client_software_version("1.0".into());
+        assert_eq!(client.call(&request, version).error_code, 0);
+    }
+    for version in advertised.versions::<MetadataRequest>() {
+        let request = metadata_request(&["meta"], true).with_include_topic_authorized_operations(version >= 8);
+        let response =
+            client.call(&request.with_include_cluster_authorized_operations((8..=10).contains(&version)), version);
+        let topic = &response.topics[0];
+        assert_eq!(
+            (topic.error_code, topic.partitions.len(), topic.partitions[0].leader_id),
+            (0, 2, response.brokers[0].node_id)
+        );
+        assert_eq!((topic.topic_id == id, topic.topic_authorized_operations == 3576), (version >= 10, version >= 8));
+    }
+    for version in advertised.versions::<DescribeClusterRequest>() {
+        let response =
+            client.call(&DescribeClusterRequest::default().with_include_cluster_authorized_operations(true), version);
+        assert_eq!(
+            (response.cluster_id.len(), response.controller_id, response.cluster_authorized_operations),
+            (22, response.brokers[0].broker_id, 8096)
+        );
+    }
+    let ids = advertised.versions::<InitProducerIdRequest>().map(|version| client.init_producer_id(version));
+    assert!(ids.collect::<Vec<_>>().is_sorted_by(|a, b| a < b));
+}
+
+fn records(client: &mut Connection, advertised: &mut Advertised) {
+    let id = client.create_topic("records", 1, &[]);
+    let mut end = 0;
+    for version in advertised.versions::<ProduceRequest>() {
+        let mut request = produce_request("records", [(0, batch(["x"])), (7, batch(["x"]))]);
+        request.topic_data[0].topic_id = id;
+        let mut answers = client.call(&request, version).responses.remove(0).partition_responses;
+        answers.sort_by_key(|answer| answer.index);
+        assert_eq!(answers.iter().map(|it| (it.error_code, it.base_offset)).collect::<Vec<_>>(), [(0, end), (3, -1)]);
+        end += 1;
+    }
+    for version in advertised.versions::<FetchRequest>() {
+        let mut request = fetch_request("records", [(0, 1), (7, 0)], 1 << 20);
+        request.topics[0].topic_id = id;
+        let [known, unknown] = &client.call(&request, version).responses[0].partitions[..] else { panic!() };
+        assert_eq!(
+            (known.high_watermark, known.last_stable_offset, decode(known.records.as_ref().unwrap()).len() as i64),
+            (end, end, end - 1)
+        );
+        assert_eq!((unknown.error_code, unknown.high_watermark, unknown.records.as_deref()), (3, -1, Some(&[][..])));
+    }
+    for version in advertised.versions::<ListOffsetsRequest>() {
+        assert_eq!(client.call(&list_offsets_request("records", 0, -1), version).topics[0].partitions[0].offset, end);
+    }
+    for version in advertised.versions::<OffsetForLeaderEpochRequest>() {
+        let topic = OffsetForLeaderTopic::default()
+            .with_topic(text("records"))
+            .with_partitions(vec![OffsetForLeaderPartition::default()]);
+        let request = OffsetForLeaderEpochRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        assert_eq!(client.call(&request, version).topics[0].partitions[0].end_offset, end);
+    }
+}
+
+fn topics(client: &mut Connection, advertised: &mut Advertised) {
+    for version in advertised.versions::<CreateTopicsRequest>() {
+        let topic = new_topic(&format!("v{}", version - 1), 1, &[("retention.ms", "5")]).with_replication_factor(1);
+        let created = client.call(&CreateTopicsRequest::default().with_topics(vec![topic]), version).topics.remove(0);
+        let retention = created.configs.unwrap().into_iter().find(|config| &*config.name == "retention.ms");
+        assert_eq!((created.error_code, retention.map(|it| it.config_source)), (0, (version >= 5).then_some(1)));
+    }
+    for version in advertised.versions::<CreatePartitionsRequest>() {
+        let topic = CreatePartitionsTopic::default()
+            .with_name(text("v1"))
+            .with_count(2 + i32::from(version))
+            .with_assignments(None);
+        let request = CreatePartitionsRequest::default().with_topics(vec![topic]).with_timeout_ms(30_000);
+        assert_eq!(client.call(&request, version).results[0].error_code, 0);
+    }
+    for version in advertised.versions::<DescribeConfigsRequest>() {
+        let resource = DescribeConfigsResource::default().with_resource_type(2).with_resource_name("v1".into());
+        let request = DescribeConfigsRequest::default()
+            .with_resources(vec![resource.with_configuration_keys(Some(vec!["retention.ms".into()]))]);
+        let configs = client.call(&request.with_include_documentation(version >= 3), version).results.remove(0).configs;
+        assert_eq!(configs.iter().map(|it| it.value.as_deref()).collect::<Vec<_>>(), [Some("5")]);
+    }
+    for version in advertised.versions::<DeleteTopicsRequest>() {
+        let (name, request) = (text(&format!("v{version}")), DeleteTopicsRequest::default().with_timeout_ms(30_000));
+        let request = match version {
+            ..6 => request.with_topic_names(vec![name]),
+            _ => request.with_topics(vec![DeleteTopicState::default().with_name(Some(name))]),
+        };
+        assert_eq!([0, 1].map(|_| client.call(&request, version).responses[0].error_code), [0, 3]);
+    }
+}
+
+fn groups(client: &mut Connection, advertised: &mut Advertised) {
+    client.find_coordinator("g");
+    for version in advertised.versions::<FindCoordinatorRequest>() {
+        let request = FindCoordinatorRequest::default();
+        let node = match version {
+            ..4 => client.call(&request.with_key("g".into()), version).node_id,
+            _ => client.call(&request.with_coordinator_keys(vec!["g".into()]), version).coordinators[0].node_id,
+        };
+        assert_eq!(node.0, 1);
+    }
+    for version in advertised.versions::<JoinGroupRequest>() {
+        let group = format!("join{version}");
+        client.find_coordinator(&group);
+        let mut joined = client.call(&join_request(&group), version);
+        assert_eq!(error(joined.error_code), if version >= 4 { "MemberIdRequired" } else { "None" });
+        if version >= 4 {
+            joined = client.call(&join_request(&group).with_member_id(joined.member_id), version);
+        }
+        assert_eq!((joined.generation_id, &joined.leader, joined.members.len()), (1, &joined.member_id, 1));
+        assert!(joined.member_id.starts_with("test-"));
+    }
+    let member = Member::alone(client, "g");
+    for version in advertised.versions::<SyncGroupRequest>() {
+        assert_eq!(client.call(&member.sync_request(&[]), version).assignment, "everything");
+    }
+    for version in advertised.versions::<HeartbeatRequest>() {
+        assert_eq!(client.call(&member.heartbeat_request(), version).error_code, 0);
+    }
+    for version in advertised.versions::<DescribeGroupsRequest>() {
+        let request = DescribeGroupsRequest::default().with_groups(vec![text("g"), text("none")]);
+        let mut groups = client.call(&request.with_include_authorized_operations(version >= 3), version).groups;
+        groups.sort_by_key(|group| group.group_id.clone());
+        let [known, unknown] = &groups[..] else { panic!() };
+        assert_eq!(
+            (&*known.group_state, &*known.protocol_data, &known.members[0].member_assignment[..]),
+            ("Stable", "range", &b"everything"[..])
+        );
+        assert_eq!((&*unknown.group_state, unknown.error_code), ("Dead", if version >= 6 { 69 } else { 0 }));
+        assert_eq!(known.authorized_operations, if version >= 3 { 3400 } else { i32::MIN });
+    }
+    for version in advertised.versions::<ListGroupsRequest>() {
+        let groups = client.call(&ListGroupsRequest::default(), version).groups;
+        assert!(groups.iter().any(|group| (&**group.group_id, &*group.protocol_type) == ("g", "test")));
+    }
+    for version in advertised.versions::<LeaveGroupRequest>() {
+        let group = format!("leave{version}");
+        let (id, request) =
+            (Member::alone(client, &group).id, LeaveGroupRequest::default().with_group_id(text(&group)));
+        let request = if version < 3 {
+            request.with_member_id(id)
+        } else {
+            request.with_members(vec![MemberIdentity::default().with_member_id(id)])
+        };
+        let codes = [0, 1]
+            .map(|_| client.call(&request, version))
+            .map(|left| left.members.first().map_or(left.error_code, |it| it.error_code));
+        assert_eq!(codes.map(error), ["None", "UnknownMemberId"]);
+    }
+}
+
+fn offsets(client: &mut Connection, advertised: &mut Advertised) {
+    let id = client.create_topic("offsets", 2, &[]);
+    client.find_coordinator("o");
+    for version in advertised.versions::<OffsetCommitRequest>() {
+        let mut request = commit_request("o", "offsets", 0, version.into());
+        request.topics[0].topic_id = id;
+        request.topics[0].partitions[0].committed_metadata = Some("note".into());
+        assert_eq!(client.call(&request, version).topics[0].partitions[0].error_code, 0);
+        assert_eq!(client.committed("o", "offsets", 0), i64::from(version));
+    }
+    for version in advertised.versions::<OffsetFetchRequest>() {
+        let found: Vec<_> = if version < 8 {
+            let topic =
+                OffsetFetchRequestTopic::default().with_name(text("offsets")).with_partition_indexes(vec![0, 1]);
+            let mut response = client
+                .call(&OffsetFetchRequest::default().with_group_id(text("o")).with_topics(Some(vec![topic])), version);
+            response
+                .topics
+                .remove(0)
+                .partitions
+                .into_iter()
+                .map(|it| (it.error_code, it.committed_offset, it.metadata))
+                .collect()
+        } else {
+            let topic = OffsetFetchRequestTopics::default()
+                .with_name(text("offsets"))
+                .with_topic_id(id)
+                .with_partition_indexes(vec![0, 1]);
+            let group = OffsetFetchRequestGroup::default().with_group_id(text("o")).with_topics(Some(vec![topic]));
+            let mut response = client.call(&OffsetFetchRequest::default().with_groups(vec![group]), version);
+            response.groups[0]
+                .topics
+                .remove(0)
+                .partitions
+                .into_iter()
+                .map(|it| (it.error_code, it.committed_offset, it.metadata))
+                .collect()
+        };
+        assert_eq!(found, [(0, 10, Some("note".into())), (0, -1, Some("".into()))]);
+    }
+}
+
+#[test]
+fn a_too_new_api_versions_is_answered_in_version_0() {
+    let broker = Broker::like_kafka(&[]);
+    let mut client = broker.connect();
+    let mut frame = encode(&ApiVersionsRequest::default(), 3, 9);
+    frame[7] = 99;
+    client.stream.write_all(&frame).unwrap();
+    let (id, response) = client.receive::<ApiVersionsRequest>(0).unwrap();
+    assert_eq!(
+        (id, response.error_code, response.api_keys[0].api_key, response.api_keys[0].max_version),
+        (9, 35, 18, 5)
+    );
+    assert_eq!(client.call(&ApiVersionsRequest::default(), 0).error_code, 0);
+}
+
+#[test]
+fn a_client_that_meant_another_broker_is_told_to_bootstrap_again() {
+    let broker = Broker::like_kafka(&[]);
+    let cluster = broker.connect().call(&DescribeClusterRequest::default(), 0).cluster_id;
+    let request =
+        ApiVersionsRequest::default().with_client_software_name("test".into()).with_client_software_version("1".into());
+    let codes = [(Some(cluster.clone()), 1), (Some(cluster), 2), (Some("other".into()), 1), (None, 1)].map(
+        |(cluster, node)| {
+            error(broker.connect().call(&request.clone().with_cluster_id(cluster).with_node_id(node), 5).error_code)
+        },
+    );
+    assert_eq!(codes, ["None", "RebootstrapRequired", "RebootstrapRequired", "InvalidRequest"]);
+}
