@@ -29,3 +29,4 @@ mod wire;
 
 pub mod disk;
 pub mod types;
+mod varint;

@@ -19,7 +19,7 @@ use crate::replication::Replicas;
 use crate::types::Endpoint;
 use crate::wire::{Envelope, Response, WireError};
 
-/// Each may take `MAX_DECOMPRESSED_BYTES` of memory.
+/// For producers, and as many for lookups by time. Each may take `MAX_DECOMPRESSED_BYTES` of memory.
 const LARGE_DECOMPRESSIONS: usize = 2;
 
 /// An answer that may not be ready yet.
@@ -35,6 +35,7 @@ pub struct Broker {
     pub(super) folds_case: bool,
     pub(super) fetch_session_slots: Arc<Semaphore>,
     pub(super) large_decompressions: Arc<Semaphore>,
+    pub(super) time_lookups: Arc<Semaphore>,
 }
 
 impl Broker {
@@ -46,8 +47,17 @@ impl Broker {
         folds_case: bool,
     ) -> Broker {
         let fetch_session_slots = Arc::new(Semaphore::new(config.max_fetch_sessions));
-        let large_decompressions = Arc::new(Semaphore::new(LARGE_DECOMPRESSIONS));
-        Broker { config, controller, replicas, groups, folds_case, fetch_session_slots, large_decompressions }
+        let [large_decompressions, time_lookups] = [(); 2].map(|()| Arc::new(Semaphore::new(LARGE_DECOMPRESSIONS)));
+        Broker {
+            config,
+            controller,
+            replicas,
+            groups,
+            folds_case,
+            fetch_session_slots,
+            large_decompressions,
+            time_lookups,
+        }
     }
 
     /// Runs a decision on a group's shard, and waits until what it saw and did is committed.
@@ -66,6 +76,7 @@ impl Broker {
         id: &str,
         decide: impl FnOnce(&mut Groups, &mut Step<group::Reply>, Waiter),
     ) -> Result<group::Reply, Unavailable> {
+        self.replicas.storage.ready().await;
         self.groups.shard(id).await?.park(decide).await
     }
 }

@@ -57,7 +57,7 @@ impl From<BatchError> for Refusal {
         let code = match error {
             BatchError::Checksum { .. } | BatchError::Length(_) => Code::CorruptMessage,
             BatchError::TooLarge { .. } => Code::MessageTooLarge,
-            BatchError::Timestamp { .. } | BatchError::ClaimsLogAppendTime => Code::InvalidTimestamp,
+            BatchError::Timestamp { .. } => Code::InvalidTimestamp,
             BatchError::UnknownCodec(_) => Code::UnsupportedCompressionType,
             BatchError::Truncated
             | BatchError::Format(_)

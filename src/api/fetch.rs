@@ -1,6 +1,7 @@
 //! Fetch: records below the high watermark, waiting for some if asked to.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
@@ -10,7 +11,7 @@ use uuid::Uuid;
 use super::context::Call;
 use super::errors::code;
 use super::fetch_sessions::Lasting;
-use super::translate::{claimed_epoch, millis, size, text};
+use super::translate::{claimed_epoch, clipped, millis, size, text};
 use crate::replication::{FetchLimits, FetchSession, Fetched, PartitionError, TopicRef, Wanted};
 use crate::types::{Offset, TopicId};
 
@@ -19,6 +20,8 @@ pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 const READ_COMMITTED: i8 = 1;
+/// A client that is gone may go unnoticed until its fetch is answered.
+const MAX_WAIT: Duration = Duration::from_secs(600);
 const MAX_UNKNOWN_PARTITIONS: usize = 1000;
 
 pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
@@ -37,7 +40,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     };
 
     let topic_ref = |name: &TopicName, id: Uuid| {
-        if by_id { TopicRef::Id(TopicId(id)) } else { TopicRef::Name(name.as_str().into()) }
+        if by_id { TopicRef::Id(TopicId(id)) } else { TopicRef::Name(clipped(name).into()) }
     };
     for topic in &request.topics {
         let named = topic_ref(&topic.topic, topic.topic_id);
@@ -57,12 +60,11 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
         }));
     }
     let limits = FetchLimits {
-        max_wait: millis(request.max_wait_ms),
+        max_wait: millis(request.max_wait_ms).min(MAX_WAIT),
         min_bytes: size(request.min_bytes),
         max_bytes: size(request.max_bytes).min(broker.config.max_fetch_bytes),
     };
     let read_committed = request.isolation_level == READ_COMMITTED;
-    drop(request);
 
     let fetched = session.fetch(&broker.replicas, limits, lasting.is_some()).await;
     // A session outlives its requests, so it may not pile up partitions that do not exist.

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::context::Call;
 use super::errors::Refusal;
-use super::translate::{claimed_epoch, remove_repeats};
+use super::translate::{claimed_epoch, clipped, remove_repeats};
 use crate::replication::OffsetQuery;
 use crate::storage::Found;
 use crate::types::Timestamp;
@@ -20,7 +20,7 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
     let mut asked: Vec<_> = request
         .topics
         .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|it| (&topic.name, it.partition_index)))
+        .flat_map(|topic| topic.partitions.iter().map(|it| (clipped(&topic.name), it.partition_index)))
         .collect();
     let repeated = remove_repeats(&mut asked, |key| *key);
     let mut topics = Vec::new();
@@ -28,9 +28,9 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
         let mut partitions = Vec::new();
         for wanted in &topic.partitions {
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(wanted.partition_index);
-            let found = match repeated.contains(&(&topic.name, wanted.partition_index)) {
+            let found = match repeated.contains(&(clipped(&topic.name), wanted.partition_index)) {
                 true => Err(Code::InvalidRequest.into()),
-                false => find(call, &topic.name, wanted).await,
+                false => find(call, clipped(&topic.name), wanted).await,
             };
             partitions.push(match found {
                 Ok(Some(Found { offset, timestamp, epoch })) => {
@@ -59,5 +59,5 @@ async fn find(call: &Call<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Re
         (-5, 9..) | (-6, 11..) => return Ok(None),
         _ => return Err(Code::UnsupportedVersion.into()),
     };
-    Ok(partition.find_offset(query).await?)
+    Ok(partition.find_offset(query, &call.broker().time_lookups).await?)
 }

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse}
 
 use super::context::Call;
 use super::errors::outcome;
-use super::translate::{remove_repeats, text};
+use super::translate::{clipped, remove_repeats, text};
 use crate::group::Offsets;
 use crate::metadata::Image;
 use crate::types::TopicId;
@@ -86,8 +86,11 @@ fn look_up(
     let topics = wanted.unwrap_or(&all).iter().map(|it| {
         let topic = if by_id { image.topic(TopicId(it.topic_id)) } else { image.topic_named(&it.name) };
         let error_code = if by_id && topic.is_none() { Code::UnknownTopicId.code() } else { 0 };
-        let partitions =
-            it.partition_indexes.iter().filter(|&&index| seen.insert((&it.name, it.topic_id, index))).map(|&index| {
+        let partitions = it
+            .partition_indexes
+            .iter()
+            .filter(|&&index| seen.insert((clipped(&it.name), it.topic_id, index)))
+            .map(|&index| {
                 let answer =
                     OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(error_code);
                 match offsets.zip(topic).and_then(|(offsets, topic)| offsets.get(&topic.name, topic.id, index)) {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpoch
 
 use super::context::Call;
 use super::errors::code;
-use super::translate::claimed_epoch;
+use super::translate::{claimed_epoch, clipped};
 use crate::types::LeaderEpoch;
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -17,11 +17,12 @@ pub async fn handle(call: &Call<'_>, request: OffsetForLeaderEpochRequest) -> Of
     let hosted = call.broker().replicas.hosted();
     let topics = request.topics.into_iter().map(|topic| {
         let answer = |wanted: &OffsetForLeaderPartition| {
-            let end =
-                hosted.named(&topic.topic).and_then(|topic| topic.partition(wanted.partition)).and_then(|partition| {
+            let end = hosted.named(clipped(&topic.topic)).and_then(|topic| topic.partition(wanted.partition)).and_then(
+                |partition| {
                     partition.check_epoch(claimed_epoch(wanted.current_leader_epoch))?;
                     partition.end_of_epoch(LeaderEpoch(wanted.leader_epoch))
-                });
+                },
+            );
             let answer = EpochEndOffset::default().with_partition(wanted.partition);
             match end {
                 Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),

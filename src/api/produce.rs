@@ -24,6 +24,7 @@ pub const VERSIONS: RangeInclusive<i16> = 3..=13;
 /// How much one request may decompress on its connection's task, and in all.
 const INLINE_BYTES: usize = 4 << 20;
 const REQUEST_BYTES: usize = 8 * MAX_DECOMPRESSED_BYTES;
+const YIELD_BYTES: usize = 128 << 10;
 
 pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option<Reply<'a>>, WireError> {
     let (broker, envelope) = (call.broker(), call.envelope);
@@ -65,6 +66,10 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         topics.push(answer.with_partition_responses(partitions));
     }
 
+    // A connection's turn is counted in bytes on the wire, which say little about this work.
+    if INLINE_BYTES - appender.inline_bytes > YIELD_BYTES {
+        tokio::task::yield_now().await;
+    }
     if request.acks == 0 {
         let mut answers = topics.iter().flat_map(|topic| &topic.partition_responses);
         let failed =

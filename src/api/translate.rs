@@ -23,6 +23,11 @@ pub fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
 }
 
+/// A topic's name as a key for each of many partitions: cut just past the longest that a topic can have.
+pub fn clipped(name: &str) -> &str {
+    &name[..name.ceil_char_boundary(250)]
+}
+
 pub fn millis(ms: i32) -> Duration {
     Duration::from_millis(ms.max(0) as u64)
 }

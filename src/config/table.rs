@@ -90,7 +90,7 @@ pub static SETTINGS: &[Setting] = &[
     set("group.max.session.timeout.ms", Int(0), "1800000", "The longest session timeout that a member may ask for."),
     set("group.max.size", Int(1), UNLIMITED, "The most members in a group."),
     set("offset.metadata.max.bytes", Int(0), "4096", "The longest text beside a committed offset, up to 32,767."),
-    set("offsets.topic.num.partitions", Int(1), "50", "The partitions of `__consumer_offsets`, when it is created."),
+    set("offsets.topic.num.partitions", Between(1, 10_000), "50", "The partitions of `__consumer_offsets`, when it is created."),
     set("offsets.topic.segment.bytes", Int(1 << 20), "104857600", "The segment size of `__consumer_offsets`, when it is created."),
 
     set("log.segment.bytes", Int(1 << 20), "1073741824", "The size at which a segment is rolled.").topic("segment.bytes"),

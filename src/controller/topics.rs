@@ -8,8 +8,9 @@ use crate::config::Overrides;
 use crate::metadata::{PartitionState, Record, Topic};
 use crate::types::{LeaderEpoch, NodeId, TopicId, is_internal_topic};
 
-/// In the whole cluster.
-pub const MAX_PARTITIONS: usize = 100_000;
+/// In the whole cluster. Internal topics may go further, so that a full cluster still has its groups.
+const MAX_PARTITIONS: usize = 100_000;
+const INTERNAL_RESERVE: usize = 10_000;
 const MAX_NAME_CHARS: usize = 249;
 const DEFAULT_REPLICATION_FACTOR: usize = 3;
 
@@ -56,6 +57,7 @@ pub fn check_topic_name(name: &str) -> Result<(), TopicError> {
     let problem = match name {
         "" => "it is empty",
         "." | ".." => "it may not be '.' or '..'",
+        "__cluster_metadata" => "it is reserved",
         _ if name.len() > MAX_NAME_CHARS => "it is longer than 249 characters",
         _ if !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c)) => {
             "it may hold only ASCII letters, digits, '.', '_' and '-'"
@@ -78,7 +80,7 @@ impl Change {
         if let Some(other) = self.image.names_like(&name).find(collides) {
             return Err(TopicError::Collision(other.to_owned()));
         }
-        let partitions = self.place(placement, 0)?;
+        let partitions = self.place(placement, 0, if is_internal_topic(&name) { INTERNAL_RESERVE } else { 0 })?;
         let topic =
             Arc::new(Topic { id, recreated: self.image.was_deleted(&name), name: name.into(), overrides, partitions });
         self.push(Record::CreateTopic(topic.clone()));
@@ -106,7 +108,7 @@ impl Change {
             Some(lists) => Placement::Manual(lists),
             None => Placement::Automatic { partitions: added, replication_factor: Some(replicas as i16) },
         };
-        let partitions = self.place(placement, existing)?;
+        let partitions = self.place(placement, existing, 0)?;
         self.push(Record::SetPartitions(topic.id, (existing as u32..).zip(partitions).collect()));
         Ok(())
     }
@@ -123,7 +125,12 @@ impl Change {
         }
     }
 
-    fn place(&self, placement: Placement, first_index: usize) -> Result<Vec<PartitionState>, TopicError> {
+    fn place(
+        &self,
+        placement: Placement,
+        first_index: usize,
+        reserve: usize,
+    ) -> Result<Vec<PartitionState>, TopicError> {
         let brokers: Vec<NodeId> = self.image.brokers().map(|broker| broker.id).collect();
         let count = match &placement {
             Placement::Automatic { partitions, .. } => usize::try_from(*partitions).unwrap_or(0),
@@ -132,7 +139,7 @@ impl Change {
         if count == 0 {
             return Err(TopicError::InvalidPartitions(0));
         }
-        if self.image.partition_count() + count > MAX_PARTITIONS {
+        if self.image.partition_count() + count > MAX_PARTITIONS + reserve {
             return Err(TopicError::TooManyPartitions);
         }
         let lists = match placement {
@@ -195,6 +202,23 @@ mod tests {
         assert_eq!(create(&mut change, "a_b", false), Err(TopicError::Collision("a.b".to_owned())));
         assert_eq!(create(&mut change, "A.b", true), Err(TopicError::Collision("a.b".to_owned())));
         create(&mut change, "A.b", false).unwrap();
+    }
+
+    #[test]
+    fn a_full_cluster_still_has_room_for_its_offsets_topic() {
+        let mut change = one_broker();
+        create(&mut change, "a", false).unwrap();
+        change.create_partitions("a", MAX_PARTITIONS as i32, None).unwrap();
+        assert_eq!(create(&mut change, "b", false), Err(TopicError::TooManyPartitions));
+        create(&mut change, crate::types::CONSUMER_OFFSETS_TOPIC, false).unwrap();
+    }
+
+    #[test]
+    fn a_name_that_would_make_the_directory_look_like_kafkas_is_reserved() {
+        assert_eq!(
+            create(&mut one_broker(), "__cluster_metadata", false),
+            Err(TopicError::InvalidName("it is reserved"))
+        );
     }
 
     #[test]

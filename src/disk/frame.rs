@@ -21,6 +21,8 @@ pub enum FileError {
     Damaged { path: PathBuf, position: u64 },
     #[error("{0} is missing; restore the data directory from a backup")]
     Missing(PathBuf),
+    #[error("{0}; restore the data directory from a backup")]
+    Inconsistent(String),
     #[error("{path} has format version {found}, and this release reads up to {known}; run a newer Ottla")]
     TooNew { path: PathBuf, found: u16, known: u16 },
 }

@@ -20,11 +20,13 @@ const ROOT: usize = 0;
 struct Versions<T> {
     live: T,
     synced: T,
+    /// Bytes that a failed sync has dropped: still visible, but not saved until they are written again.
+    dropped: BTreeSet<usize>,
 }
 
 impl<T: Clone> Versions<T> {
     fn settled(value: T) -> Self {
-        Versions { live: value.clone(), synced: value }
+        Versions { live: value.clone(), synced: value, dropped: BTreeSet::new() }
     }
 }
 
@@ -74,7 +76,7 @@ impl MemoryDisk {
         let mut survives = || rng.f64() < survival;
         let state = self.0.lock();
         let inodes = state.inodes.iter().map(|inode| match inode {
-            Inode::File(Versions { live, synced }) => {
+            Inode::File(Versions { live, synced, .. }) => {
                 let mut bytes = synced.clone();
                 if survives() {
                     bytes.resize(live.len(), 0);
@@ -87,7 +89,7 @@ impl MemoryDisk {
                 }
                 Inode::File(Versions::settled(bytes))
             }
-            Inode::Dir(Versions { live, synced }) => {
+            Inode::Dir(Versions { live, synced, .. }) => {
                 // One draw for each inode, so that a rename is all or nothing.
                 let inodes: BTreeSet<usize> = live.values().chain(synced.values()).copied().collect();
                 let moved: BTreeSet<usize> = inodes.into_iter().filter(|_| survives()).collect();
@@ -148,16 +150,19 @@ impl State {
         Ok(number)
     }
 
-    fn file(&mut self, inode: usize) -> io::Result<&mut Vec<u8>> {
+    fn file(&mut self, inode: usize) -> io::Result<&mut Versions<Vec<u8>>> {
         match &mut self.inodes[inode] {
-            Inode::File(file) => Ok(&mut file.live),
+            Inode::File(file) => Ok(file),
             Inode::Dir(_) => Err(ErrorKind::IsADirectory.into()),
         }
     }
 
     fn sync(&mut self, inode: usize) {
         match &mut self.inodes[inode] {
-            Inode::File(file) => file.synced.clone_from(&file.live),
+            Inode::File(Versions { live, synced, dropped }) => {
+                let old = std::mem::replace(synced, live.clone());
+                dropped.range(..live.len()).for_each(|&at| synced[at] = old.get(at).copied().unwrap_or(0));
+            }
             Inode::Dir(dir) => dir.synced.clone_from(&dir.live),
         }
     }
@@ -238,7 +243,7 @@ struct MemoryFile {
 
 impl File for MemoryFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.disk.0.lock().file(self.inode)?.len() as u64)
+        Ok(self.disk.0.lock().file(self.inode)?.live.len() as u64)
     }
 
     fn write_at(&self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
@@ -246,8 +251,9 @@ impl File for MemoryFile {
         let mut position = position as usize;
         for part in parts.iter().filter(|part| !part.is_empty()) {
             let mut state = self.disk.change()?;
-            let bytes = state.file(self.inode)?;
+            let Versions { live: bytes, dropped, .. } = state.file(self.inode)?;
             let end = position + part.len();
+            dropped.retain(|at| !(position..end).contains(at));
             bytes.resize(bytes.len().max(end), 0);
             bytes[position..end].copy_from_slice(part);
             position = end;
@@ -256,18 +262,23 @@ impl File for MemoryFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.disk.change()?.file(self.inode)?.resize(size as usize, 0);
+        self.disk.change()?.file(self.inode)?.live.resize(size as usize, 0);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.disk.change()?.sync(self.inode);
-        Ok(())
+        let synced = self.disk.change().map(|mut state| state.sync(self.inode));
+        if synced.is_err() {
+            let mut state = self.disk.0.lock();
+            let Versions { live, synced, dropped } = state.file(self.inode)?;
+            dropped.extend((0..live.len()).filter(|&at| live[at] != synced.get(at).copied().unwrap_or(0)));
+        }
+        synced
     }
 
     fn view(&self, range: Range<u64>, _: Wait) -> io::Result<Bytes> {
         let mut state = self.disk.0.lock();
-        let bytes = state.file(self.inode)?.get(range.start as usize..range.end as usize);
+        let bytes = state.file(self.inode)?.live.get(range.start as usize..range.end as usize);
         bytes.map(Bytes::copy_from_slice).ok_or_else(|| ErrorKind::UnexpectedEof.into())
     }
 }

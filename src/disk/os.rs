@@ -55,11 +55,11 @@ impl Disk for OsDisk {
         for entry in fs::read_dir(dir).map_err(failed("list", dir))? {
             let entry = entry.map_err(failed("list", dir))?;
             let path = entry.path();
-            // Follows links, since operators move partitions to other disks that way.
-            if let Some(about) = unless_missing(fs::metadata(&path)).map_err(failed("inspect", &path))? {
-                let name = entry.file_name().to_string_lossy().into_owned();
-                entries.push(Entry { name, is_dir: about.is_dir(), size: about.len() });
-            }
+            // Follows links, since operators move partitions to other disks that way. One that leads nowhere
+            // is an error: its disk may only be unmounted.
+            let about = fs::metadata(&path).map_err(failed("inspect", &path))?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            entries.push(Entry { name, is_dir: about.is_dir(), size: about.len() });
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)

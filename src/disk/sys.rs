@@ -91,7 +91,11 @@ mod platform {
     /// Syncs everything on `file`'s file system, if that is known to be as safe as syncing each file.
     pub fn sync_file_system(file: &File) -> io::Result<bool> {
         const EXT4_XFS_BTRFS: [u32; 3] = [0xEF53, 0x5846_5342, 0x9123_683E];
-        if !EXT4_XFS_BTRFS.contains(&(rustix::fs::fstatfs(file)?.f_type as u32)) {
+        // Before Linux 5.8 it did not report write errors.
+        let system = rustix::system::uname();
+        let release: Vec<u32> =
+            system.release().to_string_lossy().split('.').map_while(|part| part.parse().ok()).collect();
+        if release[..] < [5, 8][..] || !EXT4_XFS_BTRFS.contains(&(rustix::fs::fstatfs(file)?.f_type as u32)) {
             return Ok(false);
         }
         rustix::fs::syncfs(file)?;

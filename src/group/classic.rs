@@ -14,9 +14,11 @@ use crate::coordinator::Waiter;
 
 type Step = crate::coordinator::Step<Reply>;
 
-/// Limits far above real use, which keep a group's record and the vote on its protocol bounded.
-const MAX_GROUP_BYTES: usize = 256 << 20;
+/// Limits above real use, which bound a group's record and the work of a join. Members and assignments may each
+/// take `MAX_GROUP_BYTES`.
+const MAX_GROUP_BYTES: usize = 16 << 20;
 const MAX_PROTOCOLS: usize = 64;
+const MAX_PENDING: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct ClassicGroup {
@@ -125,6 +127,10 @@ impl ClassicGroup {
                 return Err(GroupError::GroupFull);
             }
             if two_step && member.instance_id.is_none() {
+                if self.pending.len() >= MAX_PENDING {
+                    // Its client, if there is one, is told to start over.
+                    self.pending.pop_first();
+                }
                 self.pending.insert(id.clone(), step.now.instant + member.session_timeout);
                 return Err(GroupError::MemberIdRequired(id));
             }
@@ -195,6 +201,9 @@ impl ClassicGroup {
         }
         if self.state == State::PreparingRebalance {
             return Err(GroupError::RebalanceInProgress);
+        }
+        if sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>() > MAX_GROUP_BYTES {
+            return Err(GroupError::GroupFull);
         }
         let member = self.members.identify(sync.caller.member_id, None)?;
         member.synced = true;

@@ -14,7 +14,7 @@ use crate::coordinator::{Machine, Now, Unreadable, Waiter};
 type Step = crate::coordinator::Step<Reply>;
 
 /// The most that one commit may add to the log.
-const MAX_COMMIT_BYTES: usize = 32 << 20;
+const MAX_COMMIT_BYTES: usize = 16 << 20;
 
 struct Group {
     membership: ClassicGroup,

@@ -9,8 +9,8 @@ use super::members::{Member, Members};
 use super::messages::Protocol;
 use super::offsets::{Commit, CommittedOffset};
 use crate::coordinator::StateRecord;
-use crate::record::varint;
 use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};
+use crate::varint;
 
 /// Strings have a signed 16-bit length. Callers refuse longer ones.
 pub const MAX_STRING_BYTES: usize = i16::MAX as usize;

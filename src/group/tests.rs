@@ -263,6 +263,18 @@ fn replay_restores_members_and_offsets_with_fresh_sessions() {
 }
 
 #[test]
+fn a_groups_record_stays_bounded() {
+    let (mut sim, [a]) = Sim::stable(["a"]);
+    let huge = vec![0; 17 << 20];
+    let protocols = vec![Protocol { name: "range".to_owned(), metadata: huge.clone().into() }];
+    let join = sim.join(Join { protocols, ..request("b", "", &[]) });
+    let sync =
+        Sync { caller: caller(&a), protocol_type: None, protocol: None, assignments: vec![(&a.member_id, &huge)] };
+    sim.step(|groups, step, waiter| groups.sync("g", sync, waiter, step));
+    assert_eq!([sim.refusal(join), sim.refusal(Waiter(sim.requests))], [GroupError::GroupFull, GroupError::GroupFull]);
+}
+
+#[test]
 fn under_random_churn_every_request_is_answered_once_and_the_group_empties() {
     for seed in 0..300 {
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -63,6 +63,10 @@ impl Image {
         self.deleted.iter().map(|(id, _)| *id)
     }
 
+    pub fn may_have_forgotten_deletions(&self) -> bool {
+        self.deleted.len() >= REMEMBERED_DELETIONS
+    }
+
     pub fn was_deleted(&self, name: &str) -> bool {
         self.deleted_names.contains_key(name)
     }

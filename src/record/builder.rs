@@ -2,8 +2,8 @@
 
 use super::batch::{Header, Sequenced};
 use super::validate::ValidBatch;
-use super::varint;
 use crate::types::Timestamp;
+use crate::varint;
 
 #[derive(Debug, Default)]
 pub struct BatchBuilder {

@@ -1,7 +1,9 @@
 //! Decompression with a hard limit on the output, whatever the input claims.
 
 use std::cell::RefCell;
-use std::io::{BufRead, Read};
+use std::io::Read;
+
+use super::lz4;
 
 /// Java wraps snappy blocks in this framing; librdkafka sends one bare block.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -32,6 +34,7 @@ impl<E: std::error::Error> From<E> for Failure {
 #[derive(Default)]
 struct Scratch {
     output: Vec<u8>,
+    lz4_block: Vec<u8>,
     zstd: zstd::zstd_safe::DCtx<'static>,
 }
 
@@ -66,15 +69,13 @@ impl Codec {
     }
 
     fn decompress(self, mut body: &[u8], limit: usize, scratch: &mut Scratch) -> Result<(), Failure> {
-        let Scratch { output, zstd } = scratch;
+        let Scratch { output, lz4_block, zstd } = scratch;
         match self {
             Codec::None => read_all(body, limit, output),
             Codec::Gzip => read_all(flate2::bufread::MultiGzDecoder::new(body), limit, output),
             Codec::Lz4 => {
-                let mut decoder = lz4_flex::frame::FrameDecoder::new(&mut body);
-                read_all(&mut decoder, limit, output)?;
-                // Consumers disagree about bytes after the first frame.
-                if decoder.get_mut().fill_buf()?.is_empty() { Ok(()) } else { Err(Failure::Undecodable) }
+                lz4::decompress(body, limit, output, lz4_block).ok_or(Failure::Undecodable)?;
+                within(limit, output)
             }
             Codec::Zstd => {
                 zstd.reset(zstd::zstd_safe::ResetDirective::SessionOnly).map_err(|_| Failure::Undecodable)?;
@@ -97,6 +98,10 @@ impl Codec {
 
 fn read_all(decoder: impl Read, limit: usize, output: &mut Vec<u8>) -> Result<(), Failure> {
     decoder.take(limit as u64 + 1).read_to_end(output)?;
+    within(limit, output)
+}
+
+fn within(limit: usize, output: &[u8]) -> Result<(), Failure> {
     if output.len() > limit { Err(Failure::OverLimit) } else { Ok(()) }
 }
 

@@ -20,8 +20,6 @@ pub enum BatchError {
     UnknownCodec(u8),
     #[error("the batch is not valid {0:?} data")]
     Undecodable(Codec),
-    #[error("only a broker may set a batch's timestamp type to LogAppendTime")]
-    ClaimsLogAppendTime,
     #[error("{0}")]
     Inconsistent(&'static str),
     #[error("record {index} {problem}")]

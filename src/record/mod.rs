@@ -4,9 +4,9 @@ mod batch;
 mod builder;
 mod compression;
 mod error;
+mod lz4;
 mod records;
 mod validate;
-pub mod varint;
 
 pub use batch::{Batch, HEADER_BYTES, Header, Sequenced};
 pub use builder::BatchBuilder;

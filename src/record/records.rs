@@ -3,8 +3,8 @@
 use super::batch::{Batch, Header};
 use super::compression::Failure;
 use super::error::BatchError;
-use super::varint;
 use crate::types::{Offset, Timestamp};
+use crate::varint;
 
 /// The most that one batch may decompress to. Clients fill batches of about 1 MB before they compress.
 pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
@@ -12,8 +12,8 @@ pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub offset: Offset,
-    /// The time that consumers see: the producer's, or the batch's log append time.
-    pub timestamp: Timestamp,
+    /// The producer's time. Consumers see the batch's log append time instead, if it has one.
+    pub created: Timestamp,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     /// The encoded size, before any compression.
@@ -61,13 +61,7 @@ fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> 
     for _ in 0..u32::try_from(varint::get_i32(&mut fields)?).ok()? {
         let (_name, _value) = (sized(&mut fields)??, sized(&mut fields)?);
     }
-    fields.is_empty().then(|| Record {
-        offset,
-        timestamp: header.log_append_time().unwrap_or(created),
-        key,
-        value,
-        size,
-    })
+    fields.is_empty().then_some(Record { offset, created, key, value, size })
 }
 
 /// A length and that many bytes. The outer `None` is malformed input; the inner one is null.

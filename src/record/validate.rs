@@ -60,7 +60,7 @@ pub fn validate(mut bytes: Bytes, rules: &Rules, now: Timestamp, budget: &mut us
         if compressed && record.size > rules.max_decompressed_record_bytes {
             return Err(BatchError::Record { index, problem: "is larger than max.decompressed.message.bytes" });
         }
-        let timestamp = record.timestamp;
+        let timestamp = record.created;
         let out_of_range = timestamp != Timestamp::NONE && !(earliest..=latest).contains(&timestamp.0);
         if out_of_range && !rules.log_append_time {
             return Err(BatchError::Timestamp { index, timestamp: timestamp.0, earliest, latest });
@@ -71,10 +71,8 @@ pub fn validate(mut bytes: Bytes, rules: &Rules, now: Timestamp, budget: &mut us
 
     if rules.log_append_time {
         header.seal(now, true, batch.body());
-    } else if header.log_append_time().is_some() {
-        return Err(BatchError::ClaimsLogAppendTime);
-    } else if header.max_timestamp() != max_timestamp {
-        // Time lookups trust this field, and some clients fill it in wrongly.
+    } else if header.max_timestamp() != max_timestamp || header.log_append_time().is_some() {
+        // Time lookups trust these fields, and some clients fill them in wrongly.
         header.seal(max_timestamp, false, batch.body());
     }
     bytes.advance(HEADER_BYTES);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use super::error::PartitionError;
 use super::watch::Watchers;
 use crate::disk::Wait;
@@ -68,20 +70,28 @@ impl Partition {
         }
     }
 
-    pub async fn find_offset(&self, query: OffsetQuery) -> Result<Option<Found>, PartitionError> {
+    /// A search by time decompresses a batch, so it first takes one of `searches`.
+    pub async fn find_offset(
+        &self,
+        query: OffsetQuery,
+        searches: &Arc<Semaphore>,
+    ) -> Result<Option<Found>, PartitionError> {
         self.log.check_readable()?;
-        let end = self.high_watermark();
+        let (start, end) = (self.log.start_offset(), self.high_watermark());
         let at = |offset, epoch| Ok(Some(Found { offset, timestamp: Timestamp::NONE, epoch }));
-        match query {
-            OffsetQuery::Earliest => {
-                let start = self.log.start_offset();
-                at(start, self.log.epoch_at(start).unwrap_or(self.leader_epoch))
-            }
-            OffsetQuery::Latest => at(end.offset, self.leader_epoch),
-            _ if end.offset == self.log.start_offset() => Ok(None),
-            OffsetQuery::MaxTimestamp => self.blocking(move |log| log.find_max_timestamp(end)).await,
-            OffsetQuery::Time(target) => self.blocking(move |log| log.find_by_time(target, end)).await,
-        }
+        let target = match query {
+            OffsetQuery::Earliest => return at(start, self.log.epoch_at(start).unwrap_or(self.leader_epoch)),
+            OffsetQuery::Latest => return at(end.offset, self.leader_epoch),
+            _ if end.offset == start => return Ok(None),
+            OffsetQuery::MaxTimestamp => None,
+            OffsetQuery::Time(target) => Some(target),
+        };
+        let permit = searches.clone().acquire_owned().await;
+        self.blocking(move |log| {
+            let _permit = permit;
+            target.map_or_else(|| log.find_max_timestamp(end), |target| log.find_by_time(target, end))
+        })
+        .await
     }
 
     /// The greatest epoch not above `epoch` and the offset at which it ends, unless `epoch` is unknown.

@@ -79,7 +79,11 @@ impl Replicas {
 
     /// What storage must recover for this node.
     pub fn catalog<'a>(config: &Config, image: &'a Image) -> Catalog<'a> {
-        let mut catalog = Catalog { partitions: Vec::new(), deleted: image.deleted_topics().collect() };
+        let mut catalog = Catalog {
+            partitions: Vec::new(),
+            deleted: image.deleted_topics().collect(),
+            deletions_forgotten: image.may_have_forgotten_deletions(),
+        };
         for topic in image.topics() {
             let interval = config.values.topic(&topic.overrides).index_interval_bytes;
             let held = (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&config.node_id));

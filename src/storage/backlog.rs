@@ -20,8 +20,9 @@ pub enum Job {
 }
 
 const MEMORY_DUE_BYTES: u64 = 8 << 20;
-/// Recovery scans a segment much faster than it replays the journal.
-const SCANNED_PER_JOURNALED: u64 = 16;
+/// Recovery scans a segment faster than it replays the journal. But in page-cache mode these bytes are
+/// dirty, and too many would make the kernel throttle appends.
+const SCANNED_PER_JOURNALED: u64 = 4;
 /// Producers pause once a job is this many times overdue.
 const PAUSE_FACTOR: u64 = 4;
 

@@ -32,9 +32,9 @@ pub struct Round {
 }
 
 impl Round {
-    pub fn sync_segment(&mut self, files: &Arc<SegmentFiles>, file: Arc<dyn File>) {
-        if !self.segments.iter().any(|(known, _)| Arc::ptr_eq(known, files)) {
-            self.segments.push((files.clone(), file));
+    pub fn sync_segment(&mut self, files: Arc<SegmentFiles>, file: Arc<dyn File>) {
+        if !self.segments.iter().any(|(known, _)| Arc::ptr_eq(known, &files)) {
+            self.segments.push((files, file));
         }
     }
 

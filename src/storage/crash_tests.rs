@@ -65,7 +65,11 @@ impl Run {
             ..StorageOptions::default()
         };
         let partitions = self.topics.iter().zip(NAMES).map(|(topic, name)| (topic.id, name, LOG.index_interval_bytes));
-        let catalog = Catalog { partitions: partitions.collect(), deleted: self.deleted.clone() };
+        let catalog = Catalog {
+            partitions: partitions.collect(),
+            deleted: self.deleted.clone(),
+            deletions_forgotten: self.deleted.len() > 1000,
+        };
         Storage::open(Arc::new(self.disk.clone()), Path::new("/"), options, &catalog, NOW)
     }
 
@@ -344,10 +348,20 @@ fn a_damaged_or_missing_journal_or_checkpoint_stops_the_start() {
 }
 
 #[test]
-fn the_files_of_an_unknown_topic_are_set_aside_and_those_of_a_deleted_one_removed() {
+fn a_directory_of_another_topic_is_not_written_to() {
+    let (run, storage) = Run::filled(5);
+    storage.checkpoint(NOW).unwrap();
+    run.disk.rename(Path::new("/b-0"), Path::new("/a-0")).unwrap();
+    assert!(matches!(run.open().err(), Some(FileError::Inconsistent(message)) if message.contains("/a-0 is labelled")));
+}
+
+#[test]
+fn only_the_files_of_a_topic_known_to_be_deleted_are_removed() {
     let (mut run, _storage) = Run::filled(4);
     run.deleted.insert(run.topics[1].id.topic);
-    run.topics.clear();
+    run.topics.truncate(0);
+    assert!(matches!(run.open().err(), Some(FileError::Inconsistent(_))), "the metadata must have lost it");
+    run.deleted.extend((0..1001).map(|_| TopicId::random()));
     run.open().unwrap();
     let dirs: Vec<_> = run.disk.list(Path::new("/")).unwrap().into_iter().filter(|entry| entry.is_dir).collect();
     assert!(matches!(&dirs[..], [dir] if dir.name.starts_with("a-0.") && dir.name.ends_with(".stray")), "{dirs:?}");

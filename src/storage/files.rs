@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -75,6 +75,9 @@ pub struct SegmentFiles {
     anchored: AtomicBool,
     /// Whether the index files are known to match their checksums.
     pub indexes_checked: AtomicBool,
+    /// This process has checked the batches from this position on, and has not seen them leave the page cache.
+    /// Earlier ones are checked as they are read.
+    pub trusted_from: AtomicU64,
 }
 
 impl SegmentFiles {
@@ -88,6 +91,7 @@ impl SegmentFiles {
             created,
             anchored,
             indexes_checked,
+            trusted_from: AtomicU64::new(0),
         })
     }
 

@@ -49,6 +49,12 @@ pub fn clear(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
     disk.sync(&[dir.to_owned()])
 }
 
+/// Whether `move_aside` gave this name to a deleted partition's directory.
+pub fn is_deleted_dir(name: &str) -> bool {
+    let tag = name.strip_suffix(DELETED).and_then(|name| name.strip_suffix('.')?.rsplit_once('.'));
+    tag.is_some_and(|(_, tag)| tag.len() == 8 && tag.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
 /// Renames a directory to a free name that ends in `extension`. The caller syncs the parent.
 pub fn move_aside(disk: &dyn Disk, dir: &Path, extension: &str) -> io::Result<PathBuf> {
     // Topic names are ASCII, and may leave no room for a suffix.

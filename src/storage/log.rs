@@ -1,6 +1,7 @@
 //! One partition's log: its segments, producers and epochs under one lock.
 
 use std::io;
+use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -36,7 +37,7 @@ pub struct Appended {
 pub(super) struct Stored {
     pub place: Place,
     /// The file that now holds the batch and all of its segment, unless the batch was buffered.
-    pub file: Option<Arc<dyn File>>,
+    pub file: Option<(Arc<SegmentFiles>, Arc<dyn File>)>,
     /// It was buffered only because the file is not open.
     pub wants_file: bool,
 }
@@ -200,37 +201,49 @@ impl Log {
             header.size() >= write_buffer_bytes / 8 || active.buffer.len() + header.size() > write_buffer_bytes;
         let file = worth_a_write.then(|| active.files.if_open(Part::Log)).flatten();
         active.append(batch, file.as_deref())?;
+        let file = file.map(|file| (active.files.clone(), file));
         state.observe(header, now);
         Ok(Stored { place, wants_file: worth_a_write && file.is_none(), file })
     }
 
-    /// Writes out all that is only in memory, and returns holding the lock, so that this is still true.
-    pub(super) fn flush(&self) -> io::Result<MutexGuard<'_, LogState>> {
-        let mut opened: Vec<(Offset, Part, Arc<dyn File>)> = Vec::new();
+    /// Writes out what is only in memory, in the segments that start before `end`. Returns holding the lock,
+    /// so that this is still true.
+    pub(super) fn flush(&self, end: Offset) -> io::Result<MutexGuard<'_, LogState>> {
+        // One segment at a time, so that few files are open however many segments there are.
+        let (mut base_offset, mut opened) = (Offset(0), <[Option<Arc<dyn File>>; 3]>::default());
         loop {
             let mut state = self.state.lock();
-            let mut wanted = Vec::new();
-            for segment in state.unsynced() {
-                for part in Part::ALL {
-                    let is_it = |(base, which, _): &&_| (*base, *which) == (segment.summary.base_offset, part);
-                    match opened.iter().find(is_it) {
-                        _ if !segment.is_unwritten(part) => {}
-                        Some((_, _, file)) => segment.flush(part, &**file)?,
-                        None => wanted.push((segment.files.clone(), part)),
-                    }
+            let unsynced = state.unsynced();
+            let done = unsynced.partition_point(|segment| segment.summary.base_offset < base_offset);
+            let mut unwritten = None;
+            for segment in unsynced[done..].iter_mut().take_while(|segment| segment.summary.base_offset < end) {
+                if mem::replace(&mut base_offset, segment.summary.base_offset) != base_offset {
+                    opened = Default::default();
+                }
+                for (part, file) in Part::ALL.into_iter().zip(&opened) {
+                    file.as_ref().map_or(Ok(()), |file| segment.flush(part, &**file))?;
+                }
+                if let Some(part) = Part::ALL.into_iter().find(|&part| segment.is_unwritten(part)) {
+                    unwritten = Some((segment.files.clone(), part));
+                    break;
                 }
                 segment.buffer.shrink_to_fit();
             }
-            if wanted.is_empty() {
-                return Ok(state);
-            }
+            let Some((files, part)) = unwritten else { return Ok(state) };
             // Appends go on while files are created.
             drop(state);
-            for (files, part) in wanted {
-                files.create()?;
-                opened.push((files.base_offset, part, files.open(part, Open::Create)?));
-            }
+            files.create()?;
+            opened[part as usize] = Some(files.open(part, Open::Create)?);
         }
+    }
+
+    /// Writes out what has been appended so far. Later appends queue the log again.
+    pub(super) fn write_behind(&self) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.queued = false;
+        let end = state.end().offset;
+        drop(state);
+        self.flush(end).map(drop)
     }
 
     /// The log's state for a checkpoint, which holds once `unsynced` is synced.
@@ -242,7 +255,7 @@ impl Log {
         if let Some(unchanged) = &self.state.lock().snapshot {
             return Ok(unchanged.clone());
         }
-        let mut state = self.flush()?;
+        let mut state = self.flush(Offset(i64::MAX))?;
         for segment in state.unsynced() {
             segment.unsynced = false;
             let indexes = &segment.summary.indexes;

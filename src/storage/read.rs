@@ -56,7 +56,8 @@ impl Log {
         self.each_batch(self.settle(&reader, reader.start_for_time(target))?, end, 16 << 10, |batch| {
             if batch.header.max_timestamp() >= target {
                 let walked = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |_, record| {
-                    let (offset, timestamp, epoch) = (record.offset, record.timestamp, batch.header.leader_epoch());
+                    let timestamp = batch.header.log_append_time().unwrap_or(record.created);
+                    let (offset, epoch) = (record.offset, batch.header.leader_epoch());
                     found = found.or((timestamp >= target).then_some(Found { offset, timestamp, epoch }));
                     Ok(())
                 });

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 
@@ -12,7 +13,7 @@ use super::index::{Entries, OffsetEntry, TimeEntry};
 use super::log::Position;
 use super::scan::{self, Invalid};
 use super::segment::{Segment, Summary};
-use crate::disk::Wait;
+use crate::disk::{Open, Wait};
 use crate::record::{Batch, HEADER_BYTES, Header};
 use crate::types::{Offset, Timestamp};
 
@@ -110,19 +111,28 @@ pub struct Reader {
     files: Arc<SegmentFiles>,
     start_bytes: u64,
     written: u64,
-    trusted_from: u64,
     wait: Wait,
 }
 
 impl Reader {
     pub fn of(segment: &Segment, wait: Wait) -> Reader {
-        let Segment { summary, files, start_bytes, trusted_from, .. } = segment;
+        let Segment { summary, files, start_bytes, .. } = segment;
         let (summary, files, written) = (summary.clone(), files.clone(), segment.written());
-        Reader { summary, files, start_bytes: *start_bytes, written, trusted_from: *trusted_from, wait }
+        Reader { summary, files, start_bytes: *start_bytes, written, wait }
     }
 
     fn view(&self, range: Range<u64>) -> Result<Bytes, ReadError> {
-        self.files.view(Part::Log, range.clone(), self.wait).map_err(|error| match error.kind() {
+        let viewed = match self.wait {
+            Wait::Never => self.files.view(Part::Log, range.clone(), Wait::Never),
+            Wait::Allowed => self.files.open(Part::Log, Open::Existing).and_then(|file| {
+                file.view(range.clone(), Wait::Never).or_else(|_| {
+                    // Read-ahead will bring in more than this, and later reads would take that for our own.
+                    self.files.trusted_from.fetch_max(self.written, Ordering::Relaxed);
+                    file.view(range.clone(), Wait::Allowed)
+                })
+            }),
+        };
+        viewed.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof => {
                 Invalid::new(range.start, "the file is missing or cut short").damage(&self.files).into()
             }
@@ -161,8 +171,7 @@ impl Reader {
         let range = selected.map_err(|invalid| self.diagnose(invalid))?;
         let mut bytes = if range.end > from + bytes.len() as u64 { self.view(from..range.end)? } else { bytes };
         bytes.truncate((range.end - from) as usize);
-        // What had to come from the device is checked too, whoever wrote it.
-        if from < self.trusted_from || self.wait == Wait::Allowed {
+        if from < self.files.trusted_from.load(Ordering::Relaxed) || self.wait == Wait::Allowed {
             self.verify(&bytes, from, floor).map_err(|invalid| self.diagnose(invalid))?;
         }
         let records = bytes.split_off((range.start - from) as usize);

@@ -22,6 +22,8 @@ pub struct Catalog<'a> {
     pub partitions: Vec<(PartitionId, &'a str, u64)>,
     /// Only the files of these topics may be removed.
     pub deleted: HashSet<TopicId>,
+    /// `deleted` lacks some topics that were deleted long ago.
+    pub deletions_forgotten: bool,
 }
 
 pub fn recover(
@@ -35,7 +37,7 @@ pub fn recover(
     let mut removable = Vec::new();
     for entry in disk.list(root)?.into_iter().filter(|entry| entry.is_dir) {
         let path = root.join(&entry.name);
-        if path.extension().is_some_and(|extension| extension == layout::DELETED) {
+        if layout::is_deleted_dir(&entry.name) {
             removable.push(path);
         } else if layout::partition_dir_name(&entry.name).is_some() {
             directories.insert(path.clone(), layout::read_label(&**disk, &path)?);
@@ -47,11 +49,26 @@ pub fn recover(
         None => return Err(FileError::Missing(Checkpoint::path(root))),
     };
 
+    let known: HashSet<PartitionId> = catalog.partitions.iter().map(|(id, ..)| *id).collect();
+    let unknown = evidence.keys().find(|id| !known.contains(id) && !catalog.deleted.contains(&id.topic));
+    if let Some(PartitionId { topic, index }) = unknown.filter(|_| !catalog.deletions_forgotten) {
+        return Err(FileError::Inconsistent(format!(
+            "the metadata log has lost partition {index} of the topic with id {topic}"
+        )));
+    }
+
     // Names are settled, durably, before any is taken again.
     let mut logs = Vec::new();
     for &(id, topic, index_interval_bytes) in &catalog.partitions {
         let (dir, evidence) = (LogDir::new(disk.clone(), root, topic, id), evidence.remove(&id).unwrap_or_default());
         match directories.get(&dir.path) {
+            Some(&Some(other)) if other != id.topic && evidence.relies_on_directory() => {
+                return Err(FileError::Inconsistent(format!(
+                    "{} is labelled with topic id {other}, not {}",
+                    dir.path.display(),
+                    id.topic
+                )));
+            }
             Some(&label) if label == Some(id.topic) || evidence.relies_on_directory() => {
                 dir.adopt(label == Some(id.topic), evidence.relies_on_directory())?;
                 directories.remove(&dir.path);

@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::checkpoint::{LogSnapshot, Place};
 use super::error::{Damage, ReadError};
@@ -14,7 +16,7 @@ use super::layout::{self, LogDir};
 use super::log::{Log, LogState};
 use super::scan::{self, Invalid};
 use super::segment::{Segment, Summary};
-use crate::disk::{Disk, Open, Wait};
+use crate::disk::{Disk, File, Open, Wait};
 use crate::types::{Offset, Timestamp};
 
 /// Start-up checks checkpointed segments while they fit in this much, so that a small node reports damage
@@ -67,7 +69,7 @@ impl Restorer {
         snapshot.segments.iter().for_each(|summary| log.push_segment(&mut state, summary.clone(), true));
         let recovered = state
             .segments
-            .iter_mut()
+            .iter()
             .rev()
             .try_for_each(|segment| self.check(segment, &sizes, snapshot.damaged_segment))
             .and_then(|()| self.extend(log, &mut state, &sizes, committed, index_interval_bytes));
@@ -93,8 +95,8 @@ impl Restorer {
     }
 
     /// Checks that a checkpointed segment is still there.
-    fn check(&mut self, segment: &mut Segment, sizes: &Sizes, damaged_before: Option<Offset>) -> Result<(), ReadError> {
-        let Segment { summary, files, .. } = &*segment;
+    fn check(&mut self, segment: &Segment, sizes: &Sizes, damaged_before: Option<Offset>) -> Result<(), ReadError> {
+        let Segment { summary, files, .. } = segment;
         let [log, offsets, times] = sizes.get(&summary.base_offset).copied().unwrap_or_default();
         match log {
             None => Err(Invalid::new(0, "the file is missing").damage(files))?,
@@ -103,20 +105,14 @@ impl Restorer {
             }
             Some(_) => {}
         }
-        let indexes =
-            [(Part::Index, offsets, &summary.indexes.offsets), (Part::TimeIndex, times, &summary.indexes.times)];
-        for (part, size, index) in indexes {
-            if size > Some(index.size()) {
-                files.open(part, Open::Existing)?.truncate(index.size())?;
-            } else if size < Some(index.size()) {
-                scan::check_indexes(files, summary, summary.size, Wait::Allowed)?;
-            }
+        if offsets < Some(summary.indexes.offsets.size()) || times < Some(summary.indexes.times.size()) {
+            scan::check_indexes(files, summary, summary.size, Wait::Allowed)?;
         }
         let left = self.verify_bytes_left.checked_sub(summary.size);
         if left.is_some() || damaged_before == Some(summary.base_offset) {
             self.verify_bytes_left = left.unwrap_or(0);
             scan::verify(files, summary.size, summary.indexes.interval_bytes)?;
-            segment.trusted_from = 0;
+            files.trusted_from.store(0, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -139,6 +135,7 @@ impl Restorer {
         while let Some(&[Some(size), ..]) = sizes.get(&stop.segment) {
             if size > stop.position {
                 let file = dir.disk.open(&dir.segment_file(stop.segment, layout::LOG), Open::Existing)?;
+                let uncommitted = stop.max(committed);
                 let scanned = scan::scan(&*file, stop.position..size, state.end().offset, |header| {
                     if stop.position == 0 {
                         log.push_segment(state, Summary::empty(stop.segment, interval_bytes), false);
@@ -147,6 +144,9 @@ impl Restorer {
                     stop.position += header.size() as u64;
                 })?;
                 cause = scanned.err().map(|invalid| invalid.cause);
+                if uncommitted < stop {
+                    rewrite(&*file, uncommitted.position..stop.position)?;
+                }
             }
             let next = state.end().offset;
             if cause.is_some() || next == stop.segment || !matches!(sizes.get(&next), Some([Some(_), ..])) {
@@ -181,20 +181,29 @@ impl Restorer {
                 state.end().offset
             );
         }
-        // New segments index from the start, over whatever their index files held.
-        for segment in state.segments.iter().filter(|segment| segment.unsynced) {
-            segment.files.create()?;
-            let sizes = sizes.get(&segment.summary.base_offset).copied().unwrap_or_default();
-            for (part, index) in
-                [(Part::Index, &segment.summary.indexes.offsets), (Part::TimeIndex, &segment.summary.indexes.times)]
-            {
-                if sizes[part as usize] > Some(index.size()) {
-                    segment.files.open(part, Open::Existing)?.truncate(index.size())?;
-                }
-            }
-        }
+        state.segments.iter().try_for_each(|segment| trim_indexes(segment, sizes))?;
         Ok(())
     }
+}
+
+/// Cuts what the index files hold beyond the entries that the segment has now.
+fn trim_indexes(Segment { summary, files, .. }: &Segment, sizes: &Sizes) -> io::Result<()> {
+    files.create()?;
+    for (part, index) in [(Part::Index, &summary.indexes.offsets), (Part::TimeIndex, &summary.indexes.times)] {
+        if sizes.get(&summary.base_offset).and_then(|sizes| sizes[part as usize]) > Some(index.size()) {
+            files.open(part, Open::Existing)?.truncate(index.size())?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes bytes over themselves. After a failed sync, Linux keeps them cached but will never write them back.
+fn rewrite(file: &dyn File, range: Range<u64>) -> io::Result<()> {
+    const CHUNK_BYTES: u64 = 1 << 20;
+    range.clone().step_by(CHUNK_BYTES as usize).try_for_each(|position| {
+        let copy = file.view(position..range.end.min(position + CHUNK_BYTES), Wait::Allowed)?.to_vec();
+        file.write_at(position, &[&copy])
+    })
 }
 
 /// Writes each entry's bytes to its place. Doing so twice is harmless.

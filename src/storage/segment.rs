@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,8 +46,6 @@ pub struct Segment {
     pub files: Arc<SegmentFiles>,
     /// The size of the log's earlier segments.
     pub start_bytes: u64,
-    /// This process has checked the batches from this position on. Earlier ones are checked as they are read.
-    pub trusted_from: u64,
     /// The last batches, which are in the journal but not yet in the file.
     pub buffer: Vec<u8>,
     /// The first offset in `buffer`.
@@ -57,8 +56,9 @@ pub struct Segment {
 
 impl Segment {
     pub fn new(summary: Summary, files: Arc<SegmentFiles>, start_bytes: u64) -> Segment {
-        let (trusted_from, buffer_offset) = (summary.size, summary.end_offset);
-        Segment { summary, files, start_bytes, trusted_from, buffer: Vec::new(), buffer_offset, unsynced: false }
+        files.trusted_from.store(summary.size, Ordering::Relaxed);
+        let buffer_offset = summary.end_offset;
+        Segment { summary, files, start_bytes, buffer: Vec::new(), buffer_offset, unsynced: false }
     }
 
     /// The bytes in the file.

@@ -112,7 +112,8 @@ impl Storage {
         if let Some(original) = log.admit(&state, &batch.header, options)? {
             return Ok((original, Ticket(state.last_round)));
         }
-        let base_offset = state.end().offset;
+        let (base_offset, was_checkpointed) =
+            (state.end().offset, state.snapshot.is_some() || state.segments.is_empty());
         batch.header.stamp(base_offset, epoch);
         let stored = log.store(&mut state, &batch, options, self.options.write_buffer_bytes, now);
         let stored = stored.map_err(|error| self.commits.fail(error))?;
@@ -122,10 +123,10 @@ impl Storage {
         let mut queue = self.commits.queue.lock();
         let entries_before = queue.round.entries.len();
         queue.backlog.totals.buffered += if stored.file.is_none() { size as u64 } else { 0 };
-        match (stored.file, self.options.durability, state.segments.last()) {
-            (Some(_), Durability::PageCache, _) => {}
-            (Some(file), Durability::Disk, Some(active)) if size >= self.options.own_sync_bytes => {
-                queue.round.sync_segment(&active.files, file);
+        match (stored.file, self.options.durability) {
+            (Some(_), Durability::PageCache) => {}
+            (Some((files, file)), Durability::Disk) if size >= self.options.own_sync_bytes => {
+                queue.round.sync_segment(files, file);
                 Entry::encode(&mut queue.round.entries, log.id(), stored.place, &batch, false);
             }
             _ => Entry::encode(&mut queue.round.entries, log.id(), stored.place, &batch, true),
@@ -148,9 +149,11 @@ impl Storage {
         if !mem::replace(&mut state.queued, true) {
             self.unwritten.lock().push(log.clone());
             self.alarms.write_behind.ring_within(WRITE_BEHIND_DELAY);
-            self.alarms.checkpoint.ring_within(CHECKPOINT_DELAY);
         }
         drop(state);
+        if was_checkpointed {
+            self.alarms.checkpoint.ring_within(CHECKPOINT_DELAY);
+        }
         if write_due || stored.wants_file {
             self.alarms.write_behind.ring();
         }
@@ -209,7 +212,7 @@ impl Storage {
             let logs = mem::take(&mut *self.unwritten.lock());
             self.free_names(&mut removable)?;
             for log in logs {
-                unless_deleted(&log, || log.flush().map(|mut state| state.queued = false))?;
+                unless_deleted(&log, || log.write_behind())?;
             }
             self.commits.finish(self.commits.queue.lock(), Job::WriteBehind);
             Ok(())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::messages::{JoinGroupRequest, ProduceRequest, RequestHeader, SyncGroupRequest};
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 use kafka_protocol::protocol::{Decodable, Request, StrBytes};
 
@@ -12,6 +12,10 @@ use super::error::{WireError, api_name};
 /// The longest array, and the most fields in a request. A Fetch of 100,000 partitions has 700,000.
 const MAX_ELEMENTS: usize = 128 << 10;
 const MAX_FIELDS: usize = 1 << 20;
+const MAX_TEXT_BYTES: usize = i16::MAX as usize;
+
+/// The requests in which a field of variable length may be other than text.
+const WITH_BYTES: [i16; 3] = [ProduceRequest::KEY, JoinGroupRequest::KEY, SyncGroupRequest::KEY];
 
 /// The start of every request header, which no version changes.
 #[derive(Clone, Copy, Debug)]
@@ -33,9 +37,11 @@ impl Envelope {
 /// are ignored, because librdkafka sends some.
 pub fn decode<R: Request>(mut frame: Bytes, version: i16) -> Result<(StrBytes, R), WireError> {
     frame.advance(4);
-    let mut input = Bounded { bytes: frame, fields_left: MAX_FIELDS };
-    let decoded = RequestHeader::decode(&mut input, R::header_version(version))
-        .and_then(|header| Ok((header.client_id.unwrap_or_default(), R::decode(&mut input, version)?)));
+    let mut input = Bounded { bytes: frame, fields_left: MAX_FIELDS, only_text: true };
+    let decoded = RequestHeader::decode(&mut input, R::header_version(version)).and_then(|header| {
+        input.only_text = !WITH_BYTES.contains(&R::KEY);
+        Ok((header.client_id.unwrap_or_default(), R::decode(&mut input, version)?))
+    });
     decoded.map_err(|cause| WireError::Malformed {
         api: api_name(R::KEY),
         version,
@@ -48,6 +54,7 @@ pub fn decode<R: Request>(mut frame: Bytes, version: i16) -> Result<(StrBytes, R
 struct Bounded {
     bytes: Bytes,
     fields_left: usize,
+    only_text: bool,
 }
 
 impl Buf for Bounded {
@@ -76,15 +83,20 @@ impl ByteBuf for Bounded {
 
     /// Slices cost nothing, so they may have their true length.
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
-        self.bytes.try_get_bytes(size)
+        let bytes = self.bytes.try_get_bytes(size)?;
+        if !self.only_text || bytes.len() <= MAX_TEXT_BYTES && str::from_utf8(&bytes).is_ok() {
+            return Ok(bytes);
+        }
+        // Like Kafka: librdkafka sends client ids and offset metadata as whatever bytes it is given.
+        (size <= MAX_TEXT_BYTES).then(|| String::from_utf8_lossy(&bytes).into_owned().into()).ok_or(NotEnoughBytesError)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use bytes::BufMut;
+    use kafka_protocol::messages::MetadataRequest;
     use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-    use kafka_protocol::messages::{MetadataRequest, ProduceRequest};
 
     use super::*;
     use kafka_protocol::protocol::Encodable;
@@ -106,6 +118,22 @@ mod tests {
         };
         assert!(decode::<MetadataRequest>(empty_names(MAX_ELEMENTS), 1).is_ok());
         assert!(decode::<MetadataRequest>(empty_names(MAX_ELEMENTS + 1), 1).is_err());
+    }
+
+    #[test]
+    fn text_is_read_leniently_up_to_kafkas_length() {
+        let name = |name: &[u8]| {
+            let frame = frame::<MetadataRequest>(9, |bytes| {
+                bytes.put_u8(2);
+                crate::varint::put_unsigned(bytes, name.len() as u64 + 1);
+                bytes.extend([name, &[0; 5]].concat());
+            });
+            decode::<MetadataRequest>(frame, 9)
+                .ok()
+                .and_then(|(_, request)| Some(request.topics?.pop()?.name?.to_string()))
+        };
+        assert_eq!(name(b"caf\xe9").as_deref(), Some("caf\u{fffd}"));
+        assert!(name(&[b'x'; MAX_TEXT_BYTES]).is_some() && name(&[b'x'; MAX_TEXT_BYTES + 1]).is_none());
     }
 
     #[test]

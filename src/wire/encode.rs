@@ -6,6 +6,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::decode::Envelope;
 use super::error::WireError;
+use crate::varint;
 
 /// Fewer bytes of records are cheaper to copy than to write from where they are.
 const SPLICE_BYTES: usize = 4096;
@@ -54,12 +55,7 @@ impl Response {
         }
         debug_assert!(self.bytes.ends_with(&[1, 0]), "an empty field, then no tags");
         self.bytes.truncate(self.bytes.len() - 2);
-        let mut rest = len + 1;
-        while rest >= 0x80 {
-            self.bytes.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.bytes.put_u8(rest as u8);
+        varint::put_unsigned(&mut self.bytes, len as u64 + 1);
         fill(self).map(|()| self.bytes.put_u8(0))
     }
 }

@@ -12,7 +12,7 @@ pub enum WireError {
     TooShort(u32),
     #[error("it sent {api} version {version}, which this broker does not offer")]
     Unsupported { api: String, version: i16 },
-    #[error("its {api} version {version} request is malformed or has too many elements: {cause}")]
+    #[error("its {api} version {version} request is malformed, or has too many elements or too long a string: {cause}")]
     Malformed { api: String, version: i16, cause: String },
     #[error("its answer cannot be encoded: {0}")]
     Unencodable(String),

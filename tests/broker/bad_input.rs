@@ -72,10 +72,8 @@ fn a_bad_batch_gets_kafkas_code_and_is_not_stored() {
         ("too few records", edited(&good, |bytes| (bytes[26], bytes[60]) = (2, 3)), "InvalidRecord"),
         ("too many records", edited(&good, |bytes| (bytes[26], bytes[60]) = (0, 1)), "InvalidRecord"),
         ("record length", edited(&good, |bytes| bytes[61] += 2), "InvalidRecord"),
-        ("record offset", edited(&good, |bytes| bytes[64] = 2), "InvalidRecord"),
         ("control batch", edited(&good, |bytes| bytes[22] |= 0x20), "InvalidRecord"),
         ("negative sequence", sequenced(&good, 1, 0, -1), "InvalidRecord"),
-        ("claims log append time", edited(&good, |bytes| bytes[22] |= 0x08), "InvalidTimestamp"),
         ("from the future", timed([(now_ms() + 7_200_000, "x")]), "InvalidTimestamp"),
     ];
     check(&broker, &[], cases);
@@ -123,6 +121,8 @@ fn a_bomb_or_undecodable_data_is_refused_but_a_large_batch_is_not() {
     cases.push(("gzip bomb", with_body(&good, 1, &compress("gzip", &vec![0; 1 << 20]).repeat(200)), "InvalidRecord"));
     cases.push(("snappy claims 4 GiB", with_body(&good, 2, b"\xff\xff\xff\xff\x0f\0\0"), "InvalidRecord"));
     cases.push(("unknown codec", with_body(&good, 7, b""), "UnsupportedCompressionType"));
+    // Kafka stores this one, and its consumers then see an offset twice.
+    cases.push(("record offset", edited(&good, |bytes| bytes[64] = 2), "InvalidRecord"));
     let bomb = cases[5].1.clone();
     check(&broker, &[("max.message.bytes", "9000000")], cases);
 

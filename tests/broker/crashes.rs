@@ -44,7 +44,7 @@ impl ProducerContext for Deliveries {
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
         match result {
             Ok(message) => {
-                drop(self.0.records.lock().unwrap().insert((message.partition(), message.offset()), number as i64))
+                _ = self.0.records.lock().unwrap().insert((message.partition(), message.offset()), number as i64)
             }
             Err((error, _)) => self.0.failures.lock().unwrap().push(error.to_string()),
         }

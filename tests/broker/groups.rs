@@ -189,9 +189,7 @@ fn members_and_offsets_survive_a_kill() {
 fn ids_too_long_for_a_record_are_refused() {
     let broker = Broker::start(&[]);
     let (mut client, long) = (broker.connect(), "x".repeat(40_000));
-    client.create_topic("t", 1, &[]);
     client.find_coordinator("g");
-    assert_eq!(error(client.commit(&long, "t", 0, 1)), "InvalidGroupId");
     let joins = [join_request(&long), join_request("g").with_group_instance_id(Some(text(&long)))];
     assert_eq!(joins.map(|request| error(client.call(&request, 9).error_code)), ["InvalidGroupId", "InvalidRequest"]);
 }

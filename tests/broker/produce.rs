@@ -59,8 +59,14 @@ fn log_append_time_replaces_the_producers_and_a_wrong_maximum_is_corrected() {
     assert_eq!((found.offset, found.timestamp, client.values("append", 0).len()), (0, time, 2));
 
     client.create_topic("create", 1, &[]);
-    let answer =
-        client.produce("create", 0, edited(&timed([(5, "a"), (9, "b"), (7, "c")]), |bytes| bytes[35..43].fill(0xff)));
+    let answer = client.produce(
+        "create",
+        0,
+        edited(&timed([(5, "a"), (9, "b"), (7, "c")]), |bytes| {
+            bytes[35..43].fill(0xff);
+            bytes[22] |= 0x08;
+        }),
+    );
     assert_eq!((answer.error_code, answer.log_append_time_ms), (0, -1));
     assert_eq!(
         client.read_all("create", 0).iter().map(|it| (it.timestamp, it.partition_leader_epoch)).collect::<Vec<_>>(),

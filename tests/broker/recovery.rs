@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::error;
 use crate::server::refusal;
 use crate::support::batches::{batch, sequenced};
-use crate::support::process::{Broker, files_in};
+use crate::support::process::{Broker, Product, files_in};
 use crate::support::wire::metadata_request;
 
 /// A stopped broker with `count` batches in each of two partitions. Returns the size of a batch.
@@ -127,6 +127,27 @@ fn a_directory_that_cannot_be_trusted_is_refused_and_left_alone() {
         bytes[24..28].copy_from_slice(&crc.to_be_bytes());
     });
     refused(&mut broker.command(), "has format version 2, and this release reads up to 1");
+}
+
+#[test]
+fn a_segment_for_every_batch_needs_few_descriptors() {
+    let mut broker = Broker::prepare(Product::Ottla, &["log.index.size.max.bytes=4"]);
+    let limited = |broker: &Broker| {
+        let mut command = std::process::Command::new("/bin/sh");
+        command
+            .env_clear()
+            .args(["-c", r#"ulimit -n 128 && exec "$0" serve "$1""#])
+            .arg(broker.command().get_program())
+            .arg(broker.properties());
+        command
+    };
+    broker.launch(limited(&broker));
+    let mut client = broker.connect();
+    client.create_topic("t", 1, &[]);
+    (0..600).for_each(|_| _ = client.append("t", 0, batch(["x"])));
+    broker.kill();
+    broker.launch(limited(&broker));
+    assert_eq!((broker.connect().values("t", 0).len(), broker.files("t-0", "log").len()), (600, 600));
 }
 
 #[test]

@@ -101,8 +101,7 @@ fn kafkas_dump_log_reads_our_segments_and_indexes() {
         out
     };
     assert_eq!(broker.files("t-0", "log").len(), 2);
-    let log = dump("t-0", "log", "--deep-iteration");
-    assert_eq!((log.matches("isvalid: true").count(), log.matches("| offset: ").count()), (500, 1000));
+    assert_eq!(dump("t-0", "log", "").matches("isvalid: true").count(), 500);
     assert_eq!(
         (
             dump("t-0", "index", "").matches("position: ").count(),

@@ -84,11 +84,13 @@ impl LogFile {
         self.append(&frame(&[], self.synced)?)
     }
 
-    fn replace(&mut self, operations: &[Operation]) -> io::Result<()> {
+    fn create(disk: Arc<dyn Disk>, path: PathBuf, operations: &[Operation]) -> io::Result<LogFile> {
         let contents = frame(operations, 0)?;
-        state_file::replace(&*self.disk, &self.path, &[&contents])?;
-        (self.file, self.size) = (self.disk.open(&self.path, Open::Existing)?, contents.len() as u64);
-        self.sync()
+        let size = contents.len() as u64;
+        let trailer = frame(&[], size)?;
+        state_file::replace(&*disk, &path, &[&contents, &trailer])?;
+        let (file, size) = (disk.open(&path, Open::Existing)?, size + trailer.len() as u64);
+        Ok(LogFile { disk, path, file, size, synced: size })
     }
 }
 
@@ -115,11 +117,8 @@ impl LogStore {
         if contents.vote.is_none() && !may_create {
             return Err(FileError::Damaged { path, position: frames.end });
         }
-        drop(bytes);
-        let file = disk.open(&path, Open::Create)?;
-        file.truncate(frames.end)?;
-        disk.sync(&[path.clone(), root.to_owned()])?;
-        let file = LogFile { disk, path, file, size: frames.end, synced: frames.end };
+        // Rewritten, which drops a torn tail, and saves what a failed sync has left only in the page cache.
+        let file = LogFile::create(disk, path, &contents.to_operations())?;
         Ok(LogStore { contents: Arc::new(Mutex::new(contents)), file: Arc::new(Mutex::new(file)) })
     }
 
@@ -202,7 +201,7 @@ impl RaftLogStorage<Types> for LogStore {
             contents.apply(Operation::Purge(LogId::of(&up_to)));
             let operations = contents.to_operations();
             drop(contents);
-            file.replace(&operations)
+            LogFile::create(file.disk.clone(), file.path.clone(), &operations).map(|new| *file = new)
         })
         .await
     }
