@@ -41,7 +41,7 @@ impl From<Code> for Refusal {
 impl From<PartitionError> for Refusal {
     fn from(error: PartitionError) -> Refusal {
         Refusal::from(match error {
-            PartitionError::Unknown => Code::UnknownTopicOrPartition,
+            PartitionError::Unknown | PartitionError::Deleted => Code::UnknownTopicOrPartition,
             PartitionError::UnknownTopicId => Code::UnknownTopicId,
             PartitionError::NotLeader => Code::NotLeaderOrFollower,
             PartitionError::FencedEpoch => Code::FencedLeaderEpoch,

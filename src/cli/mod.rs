@@ -28,7 +28,8 @@ pub fn run() -> ExitCode {
     };
     result.map_or_else(
         |error| {
-            let _ = writeln!(std::io::stderr(), "error: {error}");
+            // A path from the settings may hold anything, and the message is to be one line.
+            let _ = writeln!(std::io::stderr(), "error: {}", error.to_string().replace(char::is_control, " "));
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

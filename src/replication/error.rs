@@ -6,6 +6,8 @@ use crate::storage::ReadError;
 pub enum PartitionError {
     #[error("there is no such topic or partition")]
     Unknown,
+    #[error("the topic has just been deleted")]
+    Deleted,
     #[error("no topic has this id")]
     UnknownTopicId,
     #[error("this node does not lead the partition")]
@@ -23,7 +25,7 @@ pub enum PartitionError {
 impl From<ReadError> for PartitionError {
     fn from(error: ReadError) -> PartitionError {
         match error {
-            ReadError::Deleted => PartitionError::Unknown,
+            ReadError::Deleted => PartitionError::Deleted,
             ReadError::OutOfRange => PartitionError::OutOfRange,
             // Storage has reported it.
             ReadError::Offline(_) => PartitionError::Storage,

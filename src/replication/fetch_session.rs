@@ -14,17 +14,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::error::PartitionError;
 use super::partition::Partition;
+use super::reading::{self, Reading, Wanted, is_enough};
 use super::replicas::{Replicas, TopicRef};
 use super::watch::Inbox;
-use crate::storage::{Position, ReadLimit};
-use crate::types::{LeaderEpoch, Offset};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Wanted {
-    pub offset: Offset,
-    pub max_bytes: usize,
-    pub leader_epoch: Option<LeaderEpoch>,
-}
+use crate::types::Offset;
 
 #[derive(Clone, Copy, Debug)]
 pub struct FetchLimits {
@@ -50,24 +43,6 @@ struct Entry {
     watched: Option<Arc<Partition>>,
     /// The log's start and the high watermark, as the client last heard them.
     reported: Option<(Offset, Offset)>,
-}
-
-/// What one look at a partition found.
-struct Reading {
-    partition: Arc<Partition>,
-    log_start: Offset,
-    high_watermark: Position,
-    /// The high watermark when the partition was last watched.
-    seen: Position,
-    records: Bytes,
-    start_bytes: u64,
-}
-
-impl Reading {
-    /// How much a read up to `end` could return.
-    fn available(&self, end: Position, wanted: &Wanted) -> usize {
-        (end.bytes.saturating_sub(self.start_bytes) as usize).min(wanted.max_bytes.max(self.records.len()))
-    }
 }
 
 #[derive(Default)]
@@ -115,7 +90,7 @@ impl FetchSession {
         let min_bytes = limits.min_bytes.min(limits.max_bytes);
         let mut readings = self.read_due(replicas, limits.max_bytes).await;
         let mut deadline = None;
-        while !limits.max_wait.is_zero() && !self.slots.is_empty() && !self.is_enough(&readings, min_bytes, false) {
+        while !limits.max_wait.is_zero() && !self.slots.is_empty() && !is_enough(&readings, min_bytes, false) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + limits.max_wait);
             let mut changed = false;
             let timed_out = loop {
@@ -130,7 +105,7 @@ impl FetchSession {
                 changed = true;
                 self.take_news();
                 // Records are read again only once there may be enough of them.
-                if self.due.len() > readings.len() || self.is_enough(&readings, min_bytes, true) {
+                if self.due.len() > readings.len() || is_enough(&readings, min_bytes, true) {
                     break false;
                 }
             };
@@ -156,28 +131,12 @@ impl FetchSession {
     /// One reading for each due partition, in order.
     async fn read_due(&mut self, replicas: &Replicas, max_bytes: usize) -> Vec<Result<Reading, PartitionError>> {
         self.take_news();
-        let (mut readings, mut total) = (Vec::with_capacity(self.due.len()), 0);
-        for entry in self.due.iter().filter_map(|&slot| self.entries[slot].as_ref()) {
-            let reading = read(replicas, entry, max_bytes.saturating_sub(total), total == 0).await;
-            total += reading.as_ref().map_or(0, |reading| reading.records.len());
-            readings.push(reading);
-        }
-        readings
-    }
-
-    /// Whether to answer now, judging by the readings or by the partitions as they are `now`.
-    fn is_enough(&self, readings: &[Result<Reading, PartitionError>], min_bytes: usize, now: bool) -> bool {
-        let mut total = 0;
-        for (reading, entry) in readings.iter().zip(self.due.iter().filter_map(|&slot| self.entries[slot].as_ref())) {
-            total += match reading {
-                Ok(reading) if !now => reading.available(reading.high_watermark, &entry.wanted),
-                Ok(reading) if reading.partition.log.check_readable().is_ok() => {
-                    reading.available(reading.partition.high_watermark(), &entry.wanted)
-                }
-                _ => return true,
-            };
-        }
-        total >= min_bytes
+        let reads = {
+            let hosted = replicas.hosted();
+            let due = self.due.iter().filter_map(|&slot| self.entries[slot].as_ref());
+            due.map(|entry| hosted.partition(&entry.topic, entry.index).map(|it| (it.clone(), entry.wanted))).collect()
+        };
+        reading::read_all(reads, max_bytes).await
     }
 
     /// Asks for news of a partition. If it has changed since `reading` last looked, that is news at once.
@@ -196,7 +155,12 @@ impl FetchSession {
         let (mut fetched, mut served) = (Vec::with_capacity(readings.len()), Vec::new());
         for (slot, mut reading) in mem::take(&mut self.due).into_iter().zip(readings) {
             let Some(entry) = &mut self.entries[slot] else { continue };
-            let offsets = reading.as_ref().map(|it| (it.log_start, it.high_watermark.offset)).map_err(|error| *error);
+            let offsets = reading.as_ref().map(|it| (it.log_start, it.high_watermark.offset)).map_err(|error| {
+                match (error, &entry.topic) {
+                    (PartitionError::Deleted, TopicRef::Id(_)) => PartitionError::UnknownTopicId,
+                    (error, _) => *error,
+                }
+            });
             let records = reading.as_mut().map(|it| mem::take(&mut it.records)).unwrap_or_default();
             let has_records = !records.is_empty();
             if mem::replace(&mut entry.reported, offsets.ok()) != offsets.ok() || offsets.is_err() || has_records {
@@ -224,23 +188,4 @@ impl Drop for FetchSession {
         let watched = self.entries.iter().flatten().filter_map(|entry| entry.watched.as_ref());
         watched.for_each(|partition| partition.watchers.remove(&self.inbox));
     }
-}
-
-async fn read(replicas: &Replicas, entry: &Entry, budget: usize, first: bool) -> Result<Reading, PartitionError> {
-    let partition = replicas.hosted().partition(&entry.topic, entry.index)?.clone();
-    partition.check_epoch(entry.wanted.leader_epoch)?;
-    let (log_start, high_watermark) = (partition.log.start_offset(), partition.high_watermark());
-    let limit = ReadLimit { end: high_watermark, max_bytes: entry.wanted.max_bytes.min(budget), at_least_one: first };
-    let slice = match partition.read(entry.wanted.offset, limit).await {
-        Err(PartitionError::Unknown) if matches!(entry.topic, TopicRef::Id(_)) => Err(PartitionError::UnknownTopicId),
-        other => other,
-    }?;
-    Ok(Reading {
-        partition,
-        log_start,
-        high_watermark,
-        seen: high_watermark,
-        records: slice.records,
-        start_bytes: slice.start_bytes,
-    })
 }

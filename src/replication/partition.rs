@@ -6,11 +6,8 @@ use tokio::sync::Semaphore;
 
 use super::error::PartitionError;
 use super::watch::Watchers;
-use crate::disk::Wait;
 use crate::record::{Rules, ValidBatch};
-use crate::storage::{
-    AppendError, Appended, Found, Log, LogOptions, Position, ReadError, ReadLimit, Slice, Storage, Ticket,
-};
+use crate::storage::{AppendError, Appended, Found, Log, LogOptions, Position, ReadError, Storage, Ticket};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 
 /// What ListOffsets can ask for.
@@ -60,14 +57,6 @@ impl Partition {
         let options =
             LogOptions { segment_bytes: self.options.segment_bytes.max(batch.header.size() as u64), ..self.options };
         storage.append(&self.log, batch, self.leader_epoch, &options, now).map(|(_, ticket)| ticket)
-    }
-
-    /// Reads in place if the bytes are in memory, and on another thread if they are not.
-    pub(super) async fn read(&self, offset: Offset, limit: ReadLimit) -> Result<Slice, PartitionError> {
-        match self.log.read(offset, limit, Wait::Never) {
-            Err(ReadError::WouldBlock) => self.blocking(move |log| log.read(offset, limit, Wait::Allowed)).await,
-            read => Ok(read?),
-        }
     }
 
     /// A search by time decompresses a batch, so it first takes one of `searches`.

@@ -1,6 +1,7 @@
 //! Crashes under load, across segment rolls and checkpoints: nothing acknowledged is lost or duplicated.
 
 use std::collections::BTreeMap;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
@@ -202,10 +203,8 @@ impl LoopDisk {
         const NO_LOG_FLUSH: u32 = 2;
         let dir = std::fs::File::open(&self.mounted).unwrap();
         // SAFETY: the descriptor is open, and the call only reads the flag.
-        assert_eq!(
-            unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&dir), EXT4_IOC_SHUTDOWN as _, &NO_LOG_FLUSH) },
-            0
-        );
+        let status = unsafe { libc::ioctl(dir.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &NO_LOG_FLUSH) };
+        assert_eq!(status, 0);
         drop(dir);
         broker.kill();
         eventually("it is unmounted", || {

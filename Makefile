@@ -1,0 +1,30 @@
+.PHONY: run test lint test-tools test-power-cut bench docs
+
+# Serves on localhost:9092. ARGS go to `ottla serve`.
+run:
+	cargo run --locked --release -- serve $(ARGS)
+
+# Needs only Rust, a C toolchain and perl.
+test:
+	cargo test --locked
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+
+# Against kcat and Apache Kafka's own tools. Needs kcat, java and mvn.
+test-tools:
+	tests/apache-kafka classpath
+	cargo test --locked --test broker -- --ignored tools::
+
+# Cuts the power to an ext4 image under load. Needs root on Linux.
+test-power-cut:
+	cargo test --locked --test broker -- --ignored power_cut
+
+# Beside Apache Kafka, in about 20 minutes. Needs Linux, java and mvn. Try ARGS=--help.
+bench:
+	cargo bench --locked --bench compare -- $(ARGS)
+
+# Regenerates the tables in docs/configuration.md.
+docs:
+	OTTLA_UPDATE_DOCS=1 cargo test --locked --lib the_reference_page_is_current
