@@ -7,7 +7,7 @@ use crate::config::ConfigError;
 use crate::controller::{QuorumError, TopicError};
 use crate::coordinator::Unavailable;
 use crate::group::GroupError;
-use crate::record::BatchError;
+use crate::record::{BatchError, Objection};
 use crate::replication::PartitionError;
 use crate::storage::{AppendError, StorageFailed};
 
@@ -54,17 +54,19 @@ impl From<PartitionError> for Refusal {
 
 impl From<BatchError> for Refusal {
     fn from(error: BatchError) -> Refusal {
-        let code = match error {
+        let is_timestamp = |(_, objection): &(i32, Objection)| matches!(objection, Objection::Timestamp { .. });
+        let code = match &error {
             BatchError::Checksum { .. } | BatchError::Length(_) => Code::CorruptMessage,
             BatchError::TooLarge { .. } => Code::MessageTooLarge,
-            BatchError::Timestamp { .. } => Code::InvalidTimestamp,
+            BatchError::Refused(records) if records.iter().any(is_timestamp) => Code::InvalidTimestamp,
             BatchError::UnknownCodec(_) => Code::UnsupportedCompressionType,
             BatchError::Truncated
             | BatchError::Format(_)
             | BatchError::DecompressedTooLarge(_)
             | BatchError::Undecodable(_)
             | BatchError::Inconsistent(_)
-            | BatchError::Record { .. } => Code::InvalidRecord,
+            | BatchError::Record { .. }
+            | BatchError::Refused(_) => Code::InvalidRecord,
         };
         Refusal::new(code, error)
     }

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use super::context::{Broker, Call, Reply};
 use super::errors::Refusal;
 use super::translate::text;
-use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, Rules, ValidBatch};
+use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, MAX_REFUSED_RECORDS, Rules, ValidBatch};
 use crate::replication::{HostedTopic, PartitionError};
 use crate::storage::{Appended, Ticket};
 use crate::types::{Timestamp, TopicId, is_internal_topic};
@@ -37,6 +37,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         now: Timestamp::now(),
         inline_bytes: INLINE_BYTES,
         request_bytes: REQUEST_BYTES,
+        listable_records: MAX_REFUSED_RECORDS,
         ticket: Ticket::default(),
     };
     let mut topics = Vec::with_capacity(request.topic_data.len());
@@ -98,25 +99,21 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
     })))
 }
 
-/// A refusal, and the record that caused it if one did.
-struct Failure(Refusal, Option<i32>);
+/// A refusal, and the records that caused it.
+struct Failure(Refusal, Vec<BatchIndexAndErrorMessage>);
 
 impl<E: Into<Refusal>> From<E> for Failure {
     fn from(error: E) -> Failure {
-        Failure(error.into(), None)
+        Failure(error.into(), Vec::new())
     }
 }
 
 fn refuse(
     answer: PartitionProduceResponse,
-    Failure(Refusal { code, message }, record): Failure,
+    Failure(Refusal { code, message }, record_errors): Failure,
     version: i16,
 ) -> PartitionProduceResponse {
     let code = if code == Code::KafkaStorageError && version < 4 { Code::NotLeaderOrFollower } else { code };
-    let culprit = |index| {
-        BatchIndexAndErrorMessage::default().with_batch_index(index).with_batch_index_error_message(message.clone())
-    };
-    let record_errors = record.filter(|_| version >= 8).map(culprit).into_iter().collect();
     answer
         .with_error_code(code.code())
         .with_base_offset(-1)
@@ -132,6 +129,8 @@ struct Appender<'a> {
     /// What is left of the two budgets.
     inline_bytes: usize,
     request_bytes: usize,
+    /// How many more refused records the answer may list.
+    listable_records: usize,
     /// Commits every batch of the request.
     ticket: Ticket,
 }
@@ -165,18 +164,24 @@ impl Appender<'_> {
             }
             (checked, _) => checked,
         };
-        let batch = checked.map_err(|error| match error {
-            BatchError::Record { index, .. } | BatchError::Timestamp { index, .. } => {
-                Failure(error.into(), Some(index))
-            }
-            _ => error.into(),
-        })?;
+        let batch = checked.map_err(|error| self.explain(error))?;
         if batch.header.is_transactional() {
             return Err(Refusal::new(Code::InvalidTxnState, "This broker does not support transactions yet.").into());
         }
         let (appended, ticket) = partition.append(&self.broker.replicas.storage, batch, self.now)?;
         self.ticket = self.ticket.max(ticket);
         Ok(appended)
+    }
+
+    fn explain(&mut self, error: BatchError) -> Failure {
+        let BatchError::Refused(records) = &error else { return error.into() };
+        let listed = records.iter().take(self.listable_records).map(|(index, objection)| {
+            let message = format!("The record {objection}.").into();
+            BatchIndexAndErrorMessage::default().with_batch_index(*index).with_batch_index_error_message(Some(message))
+        });
+        let listed: Vec<_> = listed.collect();
+        self.listable_records -= listed.len();
+        Failure(error.into(), listed)
     }
 
     /// Checks a batch that would hold up other connections if it were decompressed here.

@@ -24,6 +24,16 @@ pub enum BatchError {
     Inconsistent(&'static str),
     #[error("record {index} {problem}")]
     Record { index: i32, problem: &'static str },
-    #[error("the timestamp of record {index}, {timestamp}, is outside the allowed range {earliest} to {latest}")]
-    Timestamp { index: i32, timestamp: i64, earliest: i64, latest: i64 },
+    /// The batch is well-formed, but the topic refuses these records. Never empty.
+    #[error("record {} {}", .0[0].0, .0[0].1)]
+    Refused(Vec<(i32, Objection)>),
+}
+
+/// Why a topic refuses a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Objection {
+    #[error("has no key, which a compacted topic requires")]
+    NoKey,
+    #[error("has timestamp {timestamp}, outside the allowed range {earliest} to {latest}")]
+    Timestamp { timestamp: i64, earliest: i64, latest: i64 },
 }

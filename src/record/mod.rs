@@ -11,6 +11,6 @@ mod validate;
 pub use batch::{Batch, HEADER_BYTES, Header, Sequenced};
 pub use builder::BatchBuilder;
 pub use compression::Codec;
-pub use error::BatchError;
+pub use error::{BatchError, Objection};
 pub use records::MAX_DECOMPRESSED_BYTES;
-pub use validate::{Rules, ValidBatch, validate};
+pub use validate::{MAX_REFUSED_RECORDS, Rules, ValidBatch, validate};

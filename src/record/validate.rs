@@ -4,8 +4,11 @@ use bytes::{Buf, Bytes};
 
 use super::batch::{Batch, HEADER_BYTES, Header};
 use super::compression::Codec;
-use super::error::BatchError;
+use super::error::{BatchError, Objection};
 use crate::types::{Offset, Timestamp};
+
+/// Clients tell the refused records from the rest of their batch, so up to this many are listed.
+pub const MAX_REFUSED_RECORDS: usize = 10_000;
 
 /// What a topic demands of its batches.
 #[derive(Clone, Copy, Debug)]
@@ -49,25 +52,32 @@ pub fn validate(mut bytes: Bytes, rules: &Rules, now: Timestamp, budget: &mut us
 
     let (earliest, latest) = (now.0.saturating_sub(rules.max_ms_before), now.0.saturating_add(rules.max_ms_after));
     let compressed = header.codec()? != Codec::None;
-    let mut max_timestamp = Timestamp::NONE;
+    let (mut max_timestamp, mut refused) = (Timestamp::NONE, Vec::new());
     batch.for_each_record(budget, |index, record| {
         if record.offset != Offset(index.into()) {
             return Err(BatchError::Record { index, problem: "has an offset out of sequence" });
-        }
-        if rules.require_keys && record.key.is_none() {
-            return Err(BatchError::Record { index, problem: "has no key, which a compacted topic requires" });
         }
         if compressed && record.size > rules.max_decompressed_record_bytes {
             return Err(BatchError::Record { index, problem: "is larger than max.decompressed.message.bytes" });
         }
         let timestamp = record.created;
         let out_of_range = timestamp != Timestamp::NONE && !(earliest..=latest).contains(&timestamp.0);
-        if out_of_range && !rules.log_append_time {
-            return Err(BatchError::Timestamp { index, timestamp: timestamp.0, earliest, latest });
+        let objection = match record.key {
+            None if rules.require_keys => Some(Objection::NoKey),
+            _ if out_of_range && !rules.log_append_time => {
+                Some(Objection::Timestamp { timestamp: timestamp.0, earliest, latest })
+            }
+            _ => None,
+        };
+        if let Some(objection) = objection.filter(|_| refused.len() < MAX_REFUSED_RECORDS) {
+            refused.push((index, objection));
         }
         max_timestamp = max_timestamp.max(timestamp);
         Ok(())
     })?;
+    if !refused.is_empty() {
+        return Err(BatchError::Refused(refused));
+    }
 
     if rules.log_append_time {
         header.seal(now, true, batch.body());

@@ -110,6 +110,19 @@ fn a_bad_batch_gets_kafkas_code_and_is_not_stored() {
 }
 
 #[test]
+fn every_refused_record_is_named_where_the_version_allows() {
+    let broker = Broker::like_kafka(&[]);
+    let mut client = broker.connect();
+    client.create_topic("t", 1, &[]);
+    let request = produce_request("t", [(0, timed([0, 1, 0, 1].map(|days| (now_ms() + days * 86_400_000, "x"))))]);
+    for (version, expected) in [(7, &[][..]), (8, &[1, 3])] {
+        let answer = client.call(&request, version).responses.remove(0).partition_responses.remove(0);
+        assert_eq!(error(answer.error_code), "InvalidTimestamp");
+        assert_eq!(answer.record_errors.iter().map(|it| it.batch_index).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
 fn a_bomb_or_undecodable_data_is_refused_but_a_large_batch_is_not() {
     let (broker, good) = (Broker::start(&[]), batch(["one"]));
     let mut cases: Vec<_> = CODECS

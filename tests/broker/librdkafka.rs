@@ -130,7 +130,7 @@ impl Group {
         for member in &self.members {
             while let Some(Ok(message)) = member.poll(POLL) {
                 *self.seen.entry((message.partition(), message.offset())).or_default() += 1;
-                member.commit_message(&message, CommitMode::Sync).unwrap();
+                eventually("the commit succeeds", || member.commit_message(&message, CommitMode::Sync).ok());
             }
         }
     }

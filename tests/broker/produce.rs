@@ -58,21 +58,16 @@ fn log_append_time_replaces_the_producers_and_a_wrong_maximum_is_corrected() {
     let found = client.list_offset("append", 0, 10);
     assert_eq!((found.offset, found.timestamp, client.values("append", 0).len()), (0, time, 2));
 
-    client.create_topic("create", 1, &[]);
-    let answer = client.produce(
-        "create",
-        0,
-        edited(&timed([(5, "a"), (9, "b"), (7, "c")]), |bytes| {
-            bytes[35..43].fill(0xff);
-            bytes[22] |= 0x08;
-        }),
-    );
-    assert_eq!((answer.error_code, answer.log_append_time_ms), (0, -1));
-    assert_eq!(
-        client.read_all("create", 0).iter().map(|it| (it.timestamp, it.partition_leader_epoch)).collect::<Vec<_>>(),
-        [(5, 0), (9, 0), (7, 0)]
-    );
-    assert_eq!(client.list_offset("create", 0, 8).offset, 1);
+    let (no_maximum, claims_append_time) =
+        (|bytes: &mut Vec<u8>| bytes[35..43].fill(0xff), |bytes: &mut Vec<u8>| bytes[22] |= 0x08);
+    for (topic, edit) in [("a", no_maximum as fn(&mut Vec<u8>)), ("b", claims_append_time)] {
+        client.create_topic(topic, 1, &[]);
+        let answer = client.produce(topic, 0, edited(&timed([(5, "a"), (9, "b"), (7, "c")]), edit));
+        assert_eq!((answer.error_code, answer.log_append_time_ms), (0, -1));
+        let stored = client.read_all(topic, 0).into_iter().map(|it| (it.timestamp, it.partition_leader_epoch));
+        assert_eq!(stored.collect::<Vec<_>>(), [(5, 0), (9, 0), (7, 0)]);
+        assert_eq!(client.list_offset(topic, 0, 8).offset, 1);
+    }
 }
 
 #[test]
