@@ -53,6 +53,10 @@ impl Config {
         if items(&log_dirs).count() != 1 {
             return refuse("log.dirs", "Ottla uses exactly one data directory; join several disks with RAID or LVM");
         }
+        // Taken literally, these would put the data where no one looks for it.
+        if log_dirs.starts_with(['"', '\'', '~']) || log_dirs.contains(" #") {
+            return refuse("log.dirs", "write the bare path, without quotes, ~ or a comment after it");
+        }
         if !broker_id.is_empty() && broker_id != values.text("node.id") {
             return refuse("broker.id", "it differs from node.id");
         }
@@ -182,6 +186,9 @@ mod tests {
             "log.durability=fast",
             "log.dirs=a,b",
             "log.dirs=",
+            "log.dirs=\"/data\"",
+            "log.dirs=~/data",
+            "log.dirs=/data # big disk",
             "listeners=localhost:9092",
             "listeners=PLAINTEXT://:70000",
             "listeners=PLAINTEXT://:1,plaintext://:2",

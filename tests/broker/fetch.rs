@@ -118,6 +118,51 @@ fn a_session_takes_turns_among_partitions_and_needs_a_free_slot() {
     assert_eq!((without.session_id, contents(&without).len()), (0, 3));
 }
 
+/// A missed wake-up would hang a consumer, since nothing here times out.
+#[test]
+fn consumers_at_the_tail_see_every_record_across_buffers_rolls_and_checkpoints() {
+    const PARTITIONS: i32 = 3;
+    const RECORDS: i64 = 1200;
+    let value = |offset: i64| {
+        offset.to_be_bytes().repeat([2, 30, 2, 1500, 9, 2, 40_000][(offset % 7 * (offset % 3 / 2)) as usize])
+    };
+    for durability in ["log.durability=disk", "log.durability=page-cache"] {
+        let broker = &Broker::start(&[durability, "log.segment.bytes=1048576", "log.journal.bytes=500000"]);
+        broker.connect().create_topic("t", PARTITIONS, &[]);
+        let consume = |with_session: bool| {
+            let (mut client, mut next, mut session) =
+                (broker.connect(), [0; PARTITIONS as usize], (0, if with_session { 0 } else { -1 }));
+            let mut moved: Vec<(i32, i64)> = (0..).zip(next).collect();
+            while next != [RECORDS; PARTITIONS as usize] {
+                let request = fetch_request("t", moved, 100_000).with_max_wait_ms(FOREVER);
+                let response = client.call(&request.with_session_id(session.0).with_session_epoch(session.1), BY_NAME);
+                let before = next;
+                for data in response.responses.iter().flat_map(|topic| &topic.partitions) {
+                    let next = &mut next[data.partition_index as usize];
+                    for record in decode(data.records.as_ref().unwrap()) {
+                        assert!(record.offset == *next && record.value.unwrap() == value(*next));
+                        *next += 1;
+                    }
+                }
+                moved = (0..)
+                    .zip(next)
+                    .filter(|&(index, offset)| !with_session || before[index as usize] != offset)
+                    .collect();
+                session = (response.session_id, session.1 + i32::from(with_session));
+            }
+        };
+        std::thread::scope(|scope| {
+            [true, false].into_iter().for_each(|with_session| _ = scope.spawn(move || consume(with_session)));
+            for partition in 0..PARTITIONS {
+                let mut client = broker.connect();
+                scope.spawn(move || {
+                    (0..RECORDS).for_each(|offset| _ = client.append("t", partition, batch([value(offset)])))
+                });
+            }
+        });
+    }
+}
+
 #[test]
 fn offsets_are_found_by_time_across_segments() {
     let broker = Broker::like_kafka(&[]);
