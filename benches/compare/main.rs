@@ -57,9 +57,11 @@ fn main() {
     }
 
     let mut rows = Vec::new();
-    for mode in [Mode::PageCache, Mode::Disk].into_iter().filter(|mode| arguments.mode.is_none_or(|only| only == *mode))
-    {
-        for workload in WORKLOADS.iter().filter(|workload| wanted(workload.name)) {
+    // The runs of one workload are compared with each other, so they follow each other: machines drift.
+    for workload in WORKLOADS.iter().filter(|workload| wanted(workload.name)) {
+        for mode in
+            [Mode::PageCache, Mode::Disk].into_iter().filter(|mode| arguments.mode.is_none_or(|only| only == *mode))
+        {
             eprintln!("running {} ({mode:?})", workload.name);
             let run = |product| measure::workload(product, mode, workload, &plan);
             rows.push(report::Row { mode, workload, kafka: kafka.map(run), ottla: run(Product::Ottla) });

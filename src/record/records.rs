@@ -50,7 +50,7 @@ impl Batch<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
     let mut fields = sized(bytes)??;
     let size = fields.len();
@@ -65,7 +65,7 @@ fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> 
 }
 
 /// A length and that many bytes. The outer `None` is malformed input; the inner one is null.
-#[inline]
+#[inline(always)]
 fn sized<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::get_i32(bytes)? {
         -1 => Some(None),
