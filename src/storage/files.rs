@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::layout::{INDEX, LOG, LogDir, TIME_INDEX};
+use super::trust::Trust;
 use crate::disk::{Disk, File, Open, Wait};
 use crate::types::Offset;
 
@@ -75,9 +76,7 @@ pub struct SegmentFiles {
     anchored: AtomicBool,
     /// Whether the index files are known to match their checksums.
     pub indexes_checked: AtomicBool,
-    /// This process has checked the batches from this position on, and has not seen them leave the page cache.
-    /// Earlier ones are checked as they are read.
-    pub trusted_from: AtomicU64,
+    pub trust: Mutex<Trust>,
 }
 
 impl SegmentFiles {
@@ -91,7 +90,7 @@ impl SegmentFiles {
             created,
             anchored,
             indexes_checked,
-            trusted_from: AtomicU64::new(0),
+            trust: Mutex::default(),
         })
     }
 

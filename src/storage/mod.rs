@@ -25,6 +25,7 @@ mod restore;
 mod scan;
 mod segment;
 mod store;
+mod trust;
 mod workers;
 
 pub use commit::Ticket;

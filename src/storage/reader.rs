@@ -3,7 +3,6 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 
@@ -127,7 +126,7 @@ impl Reader {
             Wait::Allowed => self.files.open(Part::Log, Open::Existing).and_then(|file| {
                 file.view(range.clone(), Wait::Never).or_else(|_| {
                     // Read-ahead will bring in more than this, and later reads would take that for our own.
-                    self.files.trusted_from.fetch_max(self.written, Ordering::Relaxed);
+                    self.files.trust.lock().withdraw_before(self.written);
                     file.view(range.clone(), Wait::Allowed)
                 })
             }),
@@ -171,8 +170,9 @@ impl Reader {
         let range = selected.map_err(|invalid| self.diagnose(invalid))?;
         let mut bytes = if range.end > from + bytes.len() as u64 { self.view(from..range.end)? } else { bytes };
         bytes.truncate((range.end - from) as usize);
-        if from < self.files.trusted_from.load(Ordering::Relaxed) || self.wait == Wait::Allowed {
+        if self.wait == Wait::Allowed || !self.files.trust.lock().covers(&(from..range.end)) {
             self.verify(&bytes, from, floor).map_err(|invalid| self.diagnose(invalid))?;
+            self.files.trust.lock().add(from..range.end);
         }
         let records = bytes.split_off((range.start - from) as usize);
         Ok(Slice { records, start_bytes: self.start_bytes + range.start })

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::checkpoint::{LogSnapshot, Place};
 use super::error::{Damage, ReadError};
@@ -112,7 +111,7 @@ impl Restorer {
         if left.is_some() || damaged_before == Some(summary.base_offset) {
             self.verify_bytes_left = left.unwrap_or(0);
             scan::verify(files, summary.size, summary.indexes.interval_bytes)?;
-            files.trusted_from.store(0, Ordering::Relaxed);
+            files.trust.lock().add(0..summary.size);
         }
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +55,7 @@ pub struct Segment {
 
 impl Segment {
     pub fn new(summary: Summary, files: Arc<SegmentFiles>, start_bytes: u64) -> Segment {
-        files.trusted_from.store(summary.size, Ordering::Relaxed);
+        files.trust.lock().withdraw_before(summary.size);
         let buffer_offset = summary.end_offset;
         Segment { summary, files, start_bytes, buffer: Vec::new(), buffer_offset, unsynced: false }
     }
