@@ -97,7 +97,11 @@ fn kafkas_dump_log_reads_our_segments_and_indexes() {
     let dump = |partition, extension, options: &str| {
         let files: Vec<_> = broker.files(partition, extension).iter().map(|path| path.display().to_string()).collect();
         let (out, errors) = run(APACHE_KAFKA, &format!("dump-log {options} --files {}", files.join(",")), "");
-        assert_eq!(errors, "");
+        // The tool reports mismatches here, beside the JVM's warnings about its use of `Unsafe`.
+        assert!(
+            errors.lines().all(|line| line.contains("sun.misc.Unsafe") || line.contains("ByteBufferUnmapper")),
+            "{errors}"
+        );
         out
     };
     assert_eq!(broker.files("t-0", "log").len(), 2);
