@@ -106,12 +106,13 @@ fn kafkas_dump_log_reads_our_segments_and_indexes() {
     };
     assert_eq!(broker.files("t-0", "log").len(), 2);
     assert_eq!(dump("t-0", "log", "").matches("isvalid: true").count(), 500);
+    // The segments hold 340 and 160 batches, and every second one after the first is indexed.
     assert_eq!(
         (
             dump("t-0", "index", "").matches("position: ").count(),
             dump("t-0", "timeindex", "").matches("timestamp: ").count()
         ),
-        (249, 249)
+        (169 + 79, 169 + 79)
     );
     assert_eq!(dump("t-0", "index", "--index-sanity-check").matches("passed sanity check").count(), 2);
     let offsets = dump("__consumer_offsets-3", "log", "--offsets-decoder");
