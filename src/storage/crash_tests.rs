@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::*;
 use crate::disk::frame::FileError;
 use crate::disk::{Disk, MemoryDisk, Open, Wait};
-use crate::record::{Batch, BatchBuilder, Sequenced, ValidBatch};
+use crate::record::{Batch, BatchBuilder, HEADER_BYTES, Sequenced, ValidBatch};
 use crate::types::{LeaderEpoch, Offset, PartitionId, ProducerId, Timestamp, TopicId};
 
 const NOW: Timestamp = Timestamp(1000);
@@ -141,7 +141,9 @@ impl Run {
         let (before, wanted) = visible.split_at(visible.partition_point(|batch| batch.header.last_offset() < offset));
         let count = Batch::all(&records).count();
         assert_eq!(records, wanted[..count].iter().flat_map(|batch| batch.to_vec()).collect::<Vec<u8>>());
-        assert!(count == 0 || start_bytes == before.iter().map(|batch| batch.header.size() as u64).sum::<u64>());
+        let looked = limit.at_least_one || limit.max_bytes >= HEADER_BYTES;
+        let bytes_before: u64 = before.iter().map(|batch| batch.header.size() as u64).sum();
+        assert_eq!(start_bytes, if looked { bytes_before } else { end.bytes });
         assert!(records.len() <= limit.max_bytes || (count == 1 && limit.at_least_one));
         assert!(
             count > 0
@@ -359,7 +361,7 @@ fn a_directory_of_another_topic_is_not_written_to() {
 fn only_the_files_of_a_topic_known_to_be_deleted_are_removed() {
     let (mut run, _storage) = Run::filled(4);
     run.deleted.insert(run.topics[1].id.topic);
-    run.topics.truncate(0);
+    run.topics.clear();
     assert!(matches!(run.open().err(), Some(FileError::Inconsistent(_))), "the metadata must have lost it");
     run.deleted.extend((0..1001).map(|_| TopicId::random()));
     run.open().unwrap();
