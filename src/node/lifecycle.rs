@@ -43,7 +43,7 @@ async fn blocking<T: Send + 'static>(
 impl Node {
     /// Returns once the node has recovered its data and serves clients.
     pub async fn start(config: Config, disk: Arc<dyn Disk>) -> Result<Node, NodeError> {
-        let (config, node_id) = (Arc::new(config.clone()), config.node_id);
+        let (node_id, config) = (config.node_id, Arc::new(config));
         // Ports first: a node that cannot listen leaves no files behind. Early clients wait in the backlog.
         let (settings, files) = (config.clone(), disk.clone());
         let (listeners, data_dir) = blocking(move || {

@@ -45,6 +45,20 @@ struct Entry {
     reported: Option<(Offset, Offset)>,
 }
 
+impl Entry {
+    fn make_due(&mut self, slot: usize, due: &mut Vec<usize>) {
+        if !mem::replace(&mut self.due, true) {
+            due.push(slot);
+        }
+    }
+
+    fn unwatch(&mut self, inbox: &Arc<Inbox>) {
+        if let Some(partition) = self.watched.take() {
+            partition.watchers.remove(inbox);
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct FetchSession {
     entries: Vec<Option<Entry>>,
@@ -71,14 +85,15 @@ impl FetchSession {
         });
         if let Some(entry) = &mut self.entries[slot] {
             entry.wanted = wanted;
-            self.due.extend((!mem::replace(&mut entry.due, true)).then_some(slot));
+            entry.make_due(slot, &mut self.due);
         }
     }
 
     pub fn forget(&mut self, partitions: impl Iterator<Item = (TopicRef, i32)>) {
         for slot in partitions.filter_map(|key| self.slots.remove(&key)) {
-            let watched = self.entries[slot].take().and_then(|entry| entry.watched);
-            watched.inspect(|partition| partition.watchers.remove(&self.inbox));
+            if let Some(mut entry) = self.entries[slot].take() {
+                entry.unwatch(&self.inbox);
+            }
             self.free.push(slot);
         }
         self.due.retain(|&slot| self.entries[slot].is_some());
@@ -122,8 +137,8 @@ impl FetchSession {
     fn take_news(&mut self) {
         for slot in self.inbox.take() {
             if let Some(entry) = &mut self.entries[slot] {
-                entry.watched.take().inspect(|partition| partition.watchers.remove(&self.inbox));
-                self.due.extend((!mem::replace(&mut entry.due, true)).then_some(slot));
+                entry.unwatch(&self.inbox);
+                entry.make_due(slot, &mut self.due);
             }
         }
     }
@@ -185,7 +200,6 @@ impl FetchSession {
 
 impl Drop for FetchSession {
     fn drop(&mut self) {
-        let watched = self.entries.iter().flatten().filter_map(|entry| entry.watched.as_ref());
-        watched.for_each(|partition| partition.watchers.remove(&self.inbox));
+        self.entries.iter_mut().flatten().for_each(|entry| entry.unwatch(&self.inbox));
     }
 }

@@ -156,9 +156,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             if self.startable().is_some() {
                 return Poll::Ready(Ok(Event::Frame));
             }
-            if self.phase != Phase::Open && self.replies.is_empty() && self.outbox.is_empty() {
-                return Poll::Ready(Ok(Event::Closed));
-            }
             while self.phase == Phase::Open && self.inbox.wants_more() {
                 match self.inbox.poll_read(&mut self.stream, context)? {
                     Poll::Ready(0) => self.end(Phase::EndOfInput),
@@ -170,7 +167,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 }
             }
             if self.phase != Phase::Open && self.replies.is_empty() && self.outbox.is_empty() {
-                continue;
+                return Poll::Ready(Ok(Event::Closed));
             }
             std::task::ready!(self.timer.as_mut().poll(context));
             if !self.on_timer() {
