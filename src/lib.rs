@@ -4,6 +4,8 @@
 //! `docs/architecture.md` has the map. The library's interface is not stable yet.
 
 pub mod cli;
+#[cfg(test)]
+mod simulation;
 
 pub mod node;
 
@@ -19,6 +21,7 @@ mod replication;
 
 mod controller;
 
+mod client;
 mod storage;
 
 mod metadata;
@@ -28,5 +31,9 @@ mod record;
 mod wire;
 
 pub mod disk;
+mod net;
+#[cfg(test)]
+mod seeds;
+mod task;
 pub mod types;
 mod varint;

@@ -39,6 +39,8 @@ number! {
     LeaderEpoch(i32);
     /// A broker or controller.
     NodeId(i32);
+    /// Tells one start of a node from its others. A later start has a greater one.
+    StartId(i64);
     /// An idempotent producer.
     ProducerId(i64);
     /// Milliseconds since the Unix epoch.
@@ -74,11 +76,19 @@ impl Timestamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub Uuid);
 
+fn random_uuid() -> Uuid {
+    #[cfg(test)]
+    if crate::task::is_simulated() {
+        return Uuid::from_u128(fastrand::u128(..));
+    }
+    Uuid::new_v4()
+}
+
 impl TopicId {
     pub fn random() -> TopicId {
         // A leading dash would read as an option on a command line.
         loop {
-            let id = TopicId(Uuid::new_v4());
+            let id = TopicId(random_uuid());
             if !id.to_string().starts_with('-') {
                 return id;
             }
@@ -108,7 +118,7 @@ pub struct PartitionId {
 }
 
 /// Where a listener can be reached.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub listener: String,
     pub host: String,

@@ -8,13 +8,13 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use kafka_protocol::protocol::Request;
 
-use super::context::Client;
+use super::context::Broker;
 use crate::wire::{self, Envelope, Response, WireError};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
 pub fn answer(
-    client: &Client,
+    broker: &Broker,
     envelope: Envelope,
     frame: Bytes,
     offered: &[(i16, RangeInclusive<i16>)],
@@ -34,7 +34,7 @@ pub fn answer(
         );
     }
     let (_, request) = wire::decode::<ApiVersionsRequest>(frame, envelope.version)?;
-    if let Err(code) = check(client, &request, envelope.version) {
+    if let Err(code) = check(broker, &request, envelope.version) {
         return wire::encode(envelope, response.with_error_code(code.code()));
     }
     let mut api_keys: Vec<ApiVersion> = offered.iter().map(listed).collect();
@@ -42,7 +42,7 @@ pub fn answer(
     wire::encode(envelope, response.with_api_keys(api_keys))
 }
 
-fn check(client: &Client, request: &ApiVersionsRequest, version: i16) -> Result<(), Code> {
+fn check(broker: &Broker, request: &ApiVersionsRequest, version: i16) -> Result<(), Code> {
     let is_word = |text: &str| {
         !text.is_empty()
             && text.trim_matches(['.', '-']) == text
@@ -52,13 +52,10 @@ fn check(client: &Client, request: &ApiVersionsRequest, version: i16) -> Result<
         return Err(Code::InvalidRequest);
     }
     // The client says whom it meant to reach, in case the address has passed to another broker.
-    let broker = &client.broker;
     match (request.cluster_id.as_deref(), request.node_id) {
         (None, -1) => Ok(()),
         (None, _) | (_, -1) => Err(Code::InvalidRequest),
-        (cluster, node) if cluster == broker.controller.image().cluster_id() && node == broker.config.node_id.0 => {
-            Ok(())
-        }
+        (cluster, node) if cluster == broker.image().cluster_id() && node == broker.config.node_id.0 => Ok(()),
         _ => Err(Code::RebootstrapRequired),
     }
 }

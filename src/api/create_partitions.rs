@@ -9,15 +9,15 @@ use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse
 
 use super::context::Call;
 use super::errors::{Refusal, outcome};
-use super::translate::remove_repeats;
-use crate::types::NodeId;
+use super::translate::{node_ids, remove_repeats};
+use crate::controller::Command;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
 pub async fn handle(call: &Call<'_>, mut request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let repeated = remove_repeats(&mut request.topics, |topic| topic.name.clone());
-    let replicas = |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
-    let decided = call.broker().controller.change_each(&request.topics, request.validate_only, |change, topic| {
+    let replicas = |it: &CreatePartitionsAssignment| node_ids(&it.broker_ids);
+    let commands = request.topics.iter().map(|topic| {
         if repeated.contains(&topic.name) {
             return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
         }
@@ -27,9 +27,9 @@ pub async fn handle(call: &Call<'_>, mut request: CreatePartitionsRequest) -> Cr
             .as_ref()
             .filter(|lists| !lists.is_empty())
             .map(|lists| lists.iter().map(replicas).collect());
-        Ok(change.create_partitions(&topic.name, topic.count, manual)?)
+        Ok(Command::CreatePartitions { topic: topic.name.to_string(), count: topic.count, manual })
     });
-    let results = decided.await;
+    let results = call.broker.execute(commands.collect(), request.validate_only, request.timeout_ms).await;
     let answers = request.topics.into_iter().zip(results).map(|(topic, result)| {
         let (error_code, message) = outcome(&result);
         CreatePartitionsTopicResult::default()

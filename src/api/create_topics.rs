@@ -11,11 +11,10 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use super::context::{Broker, Call};
 use super::describe_configs::{source_code, topic_settings};
 use super::errors::{Refusal, outcome};
-use super::translate::{remove_repeats, text};
-use crate::config::{Config, Overrides, Setting, check_topic_setting};
-use crate::controller::{Change, NewTopic, Placement, TopicError};
-use crate::metadata::Topic;
-use crate::types::{CONSUMER_OFFSETS_TOPIC, NodeId, TopicId, is_internal_topic};
+use super::translate::{node_ids, remove_repeats, text};
+use crate::config::{Overrides, Setting, check_topic_setting};
+use crate::controller::{Command, NewTopic, Outcome, Placement, Rejection};
+use crate::types::{CONSUMER_OFFSETS_TOPIC, TopicId, is_internal_topic};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=7;
 
@@ -23,9 +22,9 @@ pub const VERSIONS: RangeInclusive<i16> = 2..=7;
 const MAX_TOPICS: usize = 10_000;
 
 pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let broker = call.broker();
+    let broker = call.broker;
     let repeated = remove_repeats(&mut request.topics, |topic| topic.name.clone());
-    let decided = broker.controller.change_each(&request.topics, request.validate_only, |change, topic| {
+    let new_topics = request.topics.iter().map(|topic| {
         if request.topics.len() > MAX_TOPICS {
             return Err(Refusal::new(
                 Code::PolicyViolation,
@@ -35,36 +34,42 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
         if repeated.contains(&topic.name) {
             return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
         }
-        Ok(change.create_topic(new_topic(&broker.config, topic)?, broker.folds_case)?)
+        new_topic(broker, topic)
     });
-    let results = decided.await;
+    let new_topics: Vec<_> = new_topics.collect();
+    let commands = new_topics.iter().map(|topic| topic.clone().map(Command::CreateTopic));
+    let results = broker.execute(commands.collect(), request.validate_only, request.timeout_ms).await;
 
-    let answers = request.topics.into_iter().zip(results).map(|(wanted, result)| {
+    let image = broker.image();
+    let answers = request.topics.into_iter().zip(new_topics).zip(results).map(|((wanted, topic), result)| {
         let (error_code, message) = outcome(&result);
         let answer = CreatableTopicResult::default()
             .with_name(wanted.name)
             .with_error_code(error_code)
             .with_error_message(message);
-        let Ok(topic) = result else { return answer };
+        let (Ok(topic), Ok(Outcome::Created { partitions, replication_factor })) = (topic, result) else {
+            return answer;
+        };
         if !request.validate_only {
-            log_creation(&topic);
+            log_creation(&topic, partitions);
         }
-        let configs =
-            topic_settings(&broker.config.values, &topic.overrides).filter(|_| call.version() >= 5).map(|setting| {
+        let configs = topic_settings(broker, &image, &topic.overrides, replication_factor)
+            .filter(|_| call.version() >= 5)
+            .map(|setting| {
                 let config = CreatableTopicConfigs::default().with_name(text(setting.name));
                 config.with_value(setting.value()).with_config_source(source_code(setting.layers.first()))
             });
         answer
             .with_topic_id(topic.id.0)
-            .with_num_partitions(topic.partitions.len() as i32)
-            .with_replication_factor(topic.partitions.first().map_or(0, |first| first.replicas.len() as i16))
+            .with_num_partitions(partitions as i32)
+            .with_replication_factor(replication_factor as i16)
             .with_configs(Some(configs.collect()))
     });
     CreateTopicsResponse::default().with_topics(answers.collect())
 }
 
-fn new_topic(config: &Config, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
-    let mut overrides = Overrides::new();
+fn new_topic(broker: &Broker, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
+    let (config, mut overrides) = (&broker.config, Overrides::new());
     for it in &topic.configs {
         let value = it
             .value
@@ -87,16 +92,22 @@ fn new_topic(config: &Config, topic: &CreatableTopic) -> Result<NewTopic, Refusa
         let mut assignments: Vec<_> = topic.assignments.iter().collect();
         assignments.sort_by_key(|it| it.partition_index);
         if (0..).zip(&assignments).any(|(index, it)| it.partition_index != index) {
-            return Err(TopicError::InvalidAssignment("partitions must be numbered from 0, each once").into());
+            return Err(Rejection::assignment("partitions must be numbered from 0, each once").into());
         }
-        Placement::Manual(assignments.iter().map(|it| it.broker_ids.iter().map(|id| NodeId(id.0)).collect()).collect())
+        Placement::Manual(assignments.iter().map(|it| node_ids(&it.broker_ids)).collect())
     };
-    Ok(NewTopic { id: TopicId::random(), name: topic.name.to_string(), placement, overrides })
+    Ok(NewTopic {
+        id: TopicId::random(),
+        name: topic.name.to_string(),
+        placement,
+        overrides,
+        fold_case: broker.folds_case,
+    })
 }
 
 /// Creates those of `names` that are missing, with the broker's defaults, and returns why any could not be.
 pub async fn auto_create<'a>(broker: &Broker, mut names: Vec<&'a str>) -> HashMap<&'a str, Refusal> {
-    let (config, image) = (&broker.config, broker.controller.image());
+    let (config, image) = (&broker.config, broker.image());
     names.retain(|&name| {
         image.topic_named(name).is_none() && (name == CONSUMER_OFFSETS_TOPIC || !is_internal_topic(name))
     });
@@ -111,22 +122,30 @@ pub async fn auto_create<'a>(broker: &Broker, mut names: Vec<&'a str>) -> HashMa
             overrides.insert("segment.bytes".to_owned(), config.offsets_topic_segment_bytes.to_string());
         }
         let placement = Placement::Automatic { partitions, replication_factor: None };
-        NewTopic { id: TopicId::random(), name: name.to_owned(), placement, overrides }
+        NewTopic { id: TopicId::random(), name: name.to_owned(), placement, overrides, fold_case: broker.folds_case }
     };
-    let create = |change: &mut Change, name: &&str| {
-        change.create_topic(new_topic(name), broker.folds_case).map_err(Refusal::from)
-    };
-    let results = broker.controller.change_each(&names, false, create).await;
-    let refused = names
-        .into_iter()
-        .zip(results)
-        .filter_map(|(name, result)| Some((name, result.map(|topic| log_creation(&topic)).err()?)));
-    // Another client may have been quicker.
-    refused.filter(|(_, refusal)| refusal.code != Code::TopicAlreadyExists).collect()
+    let topics: Vec<NewTopic> = names.iter().map(|name| new_topic(name)).collect();
+    let results =
+        broker.execute(topics.iter().cloned().map(|topic| Ok(Command::CreateTopic(topic))).collect(), false, 0).await;
+    let refused = names.into_iter().zip(topics).zip(results).filter_map(|((name, topic), result)| match result {
+        Ok(Outcome::Created { partitions, .. }) => {
+            log_creation(&topic, partitions);
+            None
+        }
+        // The code that makes a client ask again.
+        Err(refusal) if refusal.code == Code::RequestTimedOut => {
+            Some((name, Refusal { code: Code::LeaderNotAvailable, ..refusal }))
+        }
+        // Another client may have been quicker.
+        result => {
+            result.err().filter(|refusal| refusal.code != Code::TopicAlreadyExists).map(|refusal| (name, refusal))
+        }
+    });
+    refused.collect()
 }
 
-fn log_creation(topic: &Topic) {
-    tracing::info!("created topic {} with {} partition(s)", topic.name, topic.partitions.len());
+fn log_creation(topic: &NewTopic, partitions: usize) {
+    tracing::info!("created topic {} with {partitions} partition(s)", topic.name);
     let idle = topic.overrides.keys().filter(|key| Setting::for_topic(key).is_some_and(|setting| !setting.enforced));
     let idle: Vec<&str> = idle.map(String::as_str).collect();
     if !idle.is_empty() && !is_internal_topic(&topic.name) {

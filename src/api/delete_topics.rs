@@ -10,33 +10,36 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
-use crate::controller::TopicError;
+use crate::controller::{Command, Rejection};
 use crate::types::TopicId;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=6;
 
 pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    let broker = call.broker();
+    let broker = call.broker;
     let mut topics = request.topics;
     topics.extend(request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
     let key = |it: &DeleteTopicState| (it.name.clone(), it.topic_id);
     let repeated = remove_repeats(&mut topics, key);
-    let decided = broker.controller.change_each(&topics, false, |change, it| {
+    // By id, so that a repeated command cannot delete a new topic of the same name.
+    let image = broker.current_image(request.timeout_ms).await;
+    let found = topics.iter().map(|it| {
         if !broker.config.delete_topics {
             let code = if call.version() >= 3 { Code::TopicDeletionDisabled } else { Code::InvalidRequest };
             return Err(Refusal::new(code, "delete.topic.enable is false."));
         }
-        let topic = match (&it.name, it.topic_id.is_nil()) {
+        let image = image.as_ref().map_err(Refusal::clone)?;
+        match (&it.name, it.topic_id.is_nil()) {
             _ if repeated.contains(&key(it)) => Err(Refusal::new(Code::InvalidRequest, "Duplicate topic.")),
-            (Some(name), true) => change.image().topic_named(name).ok_or(TopicError::Unknown.into()),
-            (None, false) => change.image().topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId.into()),
+            (Some(name), true) => image.topic_named(name).ok_or(Rejection::Unknown.into()),
+            (None, false) => image.topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId.into()),
             _ => Err(Refusal::new(Code::InvalidRequest, "Give either a topic's name or its id.")),
-        };
-        let topic = topic?.clone();
-        change.delete_topic(topic.id)?;
-        Ok(topic)
+        }
     });
-    let results = decided.await;
+    let found: Vec<_> = found.collect();
+    let commands = found.iter().map(|topic| topic.clone().map(|topic| Command::DeleteTopic(topic.id)));
+    let results = broker.execute(commands.collect(), false, request.timeout_ms).await;
+    let results = results.into_iter().zip(found).map(|(result, topic)| result.and(topic));
     let answers = topics.into_iter().zip(results).map(|(wanted, result)| {
         let (error_code, message) = outcome(&result);
         let answer = DeletableTopicResult::default().with_error_code(error_code).with_error_message(message);

@@ -26,21 +26,23 @@ pub async fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> Describ
             .with_error_code(code.code())
             .with_error_message(Some("This endpoint describes only brokers.".into()));
     }
-    let image = call.broker().controller.image();
-    let brokers = image.brokers().filter_map(|broker| {
-        let (host, port) = call.client.route_to(broker)?;
-        let rack = broker.rack.as_deref().map(text);
-        Some(
-            DescribeClusterBroker::default()
-                .with_broker_id(broker.id.0.into())
-                .with_host(host)
-                .with_port(port)
-                .with_rack(rack),
-        )
-    });
+    let image = call.broker.image();
+    let brokers =
+        image.brokers().filter(|broker| !broker.fenced || request.include_fenced_brokers).filter_map(|broker| {
+            let (host, port) = call.client.route_to(&image, broker)?;
+            let rack = broker.rack.as_deref().map(text);
+            Some(
+                DescribeClusterBroker::default()
+                    .with_broker_id(broker.id.0.into())
+                    .with_host(host)
+                    .with_port(port)
+                    .with_rack(rack)
+                    .with_is_fenced(broker.fenced),
+            )
+        });
     response
         .with_cluster_id(text(image.cluster_id().unwrap_or_default()))
-        .with_controller_id(call.broker().config.node_id.0.into())
+        .with_controller_id(call.broker.controller_id(&image).into())
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations(
             request.include_cluster_authorized_operations,

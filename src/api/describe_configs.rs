@@ -13,13 +13,15 @@ use kafka_protocol::protocol::StrBytes;
 use super::context::{Broker, Call};
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
-use crate::config::{Kind, Layer, Overrides, SETTINGS, Setting, Source, Values};
-use crate::controller::{TopicError, check_topic_name};
+use crate::config::{Kind, Layer, Overrides, SETTINGS, Setting, Source};
+use crate::controller::{Rejection, check_topic_name};
+use crate::metadata::{Image, PartitionState, min_isr};
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+const MIN_ISR: &str = "min.insync.replicas";
 
 /// A setting as one resource has it.
 pub struct Described {
@@ -34,9 +36,26 @@ impl Described {
     }
 }
 
-pub fn topic_settings(values: &Values, overrides: &Overrides) -> impl Iterator<Item = Described> {
-    SETTINGS.iter().filter_map(|setting| {
-        Some(Described { name: setting.topic_name?, layers: values.topic_layers(setting, overrides), setting })
+/// Some defaults depend on the cluster. Clients are told the number.
+fn or_computed(mut layers: Vec<Layer>, name: &'static str, computed: impl ToString) -> Vec<Layer> {
+    layers.extend(layers.is_empty().then(|| Layer::new(name, Source::Default, &computed.to_string())));
+    layers
+}
+
+pub fn topic_settings(
+    broker: &Broker,
+    image: &Image,
+    overrides: &Overrides,
+    replication_factor: usize,
+) -> impl Iterator<Item = Described> {
+    SETTINGS.iter().filter_map(move |setting| {
+        let (name, mut layers) = (setting.topic_name?, broker.config.values.topic_layers(setting, overrides));
+        if name == MIN_ISR {
+            layers.retain(|layer| layer.source == Source::Topic);
+            layers.extend(image.default_min_isr().map(|count| Layer::new(name, Source::Broker, &count.to_string())));
+            layers = or_computed(layers, name, min_isr(None, replication_factor));
+        }
+        Some(Described { name, layers, setting })
     })
 }
 
@@ -62,7 +81,7 @@ fn type_code(kind: Kind) -> i8 {
 pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     remove_repeats(&mut request.resources, |it| (it.resource_type, it.resource_name.clone()));
     let results = request.resources.into_iter().map(|resource| {
-        let settings = settings(call.broker(), &resource);
+        let settings = settings(call.broker, &resource);
         let (error_code, message) = outcome(&settings);
         let keys = resource.configuration_keys.unwrap_or_default();
         let wanted =
@@ -92,18 +111,26 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> Des
 }
 
 fn settings(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
-    let (name, values) = (resource.resource_name.as_str(), &broker.config.values);
+    let (name, config, image) = (resource.resource_name.as_str(), &broker.config, broker.image());
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;
-            let image = broker.controller.image();
-            Ok(topic_settings(values, &image.topic_named(name).ok_or(TopicError::Unknown)?.overrides).collect())
+            let topic = image.topic_named(name).ok_or(Rejection::Unknown)?;
+            let factor = topic.partitions.first().map_or(1, PartitionState::replication_factor);
+            Ok(topic_settings(broker, &image, &topic.overrides, factor).collect())
         }
         // The dynamic defaults of the cluster, of which there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if name == broker.config.node_id.to_string() => {
+            let factor = config.cluster.replication_factor(image.expected_brokers(config.cluster.voters.keys()));
             let described = |setting: &'static Setting| {
-                Some(Described { name: setting.broker_name?, layers: values.layers(setting), setting })
+                let (name, layers) = (setting.broker_name?, config.values.layers(setting));
+                let layers = match name {
+                    "default.replication.factor" => or_computed(layers, name, factor),
+                    MIN_ISR => or_computed(layers, name, min_isr(None, factor as usize)),
+                    _ => layers,
+                };
+                Some(Described { name, layers, setting })
             };
             Ok(SETTINGS.iter().filter_map(described).collect())
         }

@@ -18,7 +18,7 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeGroupsRequest) -> Desc
     let allowed = operations(request.include_authorized_operations, GROUP_OPERATIONS);
     let mut described = Vec::new();
     for id in request.groups {
-        let found = call.broker().with_group(&id, |groups, _| Ok(groups.describe(&id))).await;
+        let found = call.broker.with_group(&id, |groups, _| Ok(groups.describe(&id))).await;
         let answer = DescribedGroup::default().with_group_id(id);
         described.push(match found {
             Ok(Some(group)) => answer

@@ -4,11 +4,11 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::ConfigError;
-use crate::controller::{QuorumError, TopicError};
+use crate::controller::Rejection;
 use crate::coordinator::Unavailable;
 use crate::group::GroupError;
 use crate::record::{BatchError, Objection};
-use crate::replication::PartitionError;
+use crate::replication::{PartitionError, WriteError};
 use crate::storage::{AppendError, StorageFailed};
 
 /// A code, and a message for the answers that have room for one.
@@ -47,8 +47,20 @@ impl From<PartitionError> for Refusal {
             PartitionError::FencedEpoch => Code::FencedLeaderEpoch,
             PartitionError::UnknownEpoch => Code::UnknownLeaderEpoch,
             PartitionError::OutOfRange => Code::OffsetOutOfRange,
+            PartitionError::NotAvailable => Code::OffsetNotAvailable,
+            PartitionError::NotEnoughReplicas => Code::NotEnoughReplicas,
+            PartitionError::NotEnoughReplicasAfterAppend => Code::NotEnoughReplicasAfterAppend,
             PartitionError::Storage => Code::KafkaStorageError,
         })
+    }
+}
+
+impl From<WriteError> for Refusal {
+    fn from(error: WriteError) -> Refusal {
+        match error {
+            WriteError::Partition(error) => error.into(),
+            WriteError::Log(error) => error.into(),
+        }
     }
 }
 
@@ -81,6 +93,7 @@ impl From<AppendError> for Refusal {
                 return Refusal::new(Code::KafkaStorageError, "The partition is damaged; see the broker's log.");
             }
             AppendError::Failed(failure) => return failure.into(),
+            AppendError::Misplaced => Code::NotLeaderOrFollower,
             AppendError::LargerThanSegment { .. } => Code::RecordListTooLarge,
             AppendError::StaleProducerEpoch { .. } => Code::InvalidProducerEpoch,
             AppendError::OutOfOrderSequence { .. } => Code::OutOfOrderSequenceNumber,
@@ -95,17 +108,33 @@ impl From<StorageFailed> for Refusal {
     }
 }
 
-impl From<TopicError> for Refusal {
-    fn from(error: TopicError) -> Refusal {
+impl From<Rejection> for Refusal {
+    fn from(error: Rejection) -> Refusal {
         let code = match error {
-            TopicError::InvalidName(_) | TopicError::Collision(_) => Code::InvalidTopicException,
-            TopicError::Exists(_) => Code::TopicAlreadyExists,
-            TopicError::Unknown => Code::UnknownTopicOrPartition,
-            TopicError::Internal => Code::InvalidRequest,
-            TopicError::InvalidPartitions(_) => Code::InvalidPartitions,
-            TopicError::TooManyPartitions => Code::PolicyViolation,
-            TopicError::InvalidReplicationFactor { .. } => Code::InvalidReplicationFactor,
-            TopicError::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+            Rejection::NotYet(cause) => {
+                return Refusal::new(Code::RequestTimedOut, format!("Gave up waiting: {cause}."));
+            }
+            Rejection::Failed(_) => {
+                tracing::error!("{error}");
+                return Refusal::new(Code::KafkaStorageError, "The controller cannot write its metadata; see its log.");
+            }
+            Rejection::InvalidName(_) | Rejection::Collision(_) => Code::InvalidTopicException,
+            Rejection::Exists(_) => Code::TopicAlreadyExists,
+            Rejection::Unknown => Code::UnknownTopicOrPartition,
+            Rejection::Internal | Rejection::Invalid(_) => Code::InvalidRequest,
+            Rejection::InvalidPartitions(_) => Code::InvalidPartitions,
+            Rejection::TooManyPartitions(_) => Code::PolicyViolation,
+            Rejection::InvalidReplicationFactor { .. } | Rejection::ReplicationFactorChange => {
+                Code::InvalidReplicationFactor
+            }
+            Rejection::InvalidAssignment(_) => Code::InvalidReplicaAssignment,
+            Rejection::InvalidConfig(_) => Code::InvalidConfig,
+            Rejection::NoReassignment => Code::NoReassignmentInProgress,
+            Rejection::ElectionNotNeeded => Code::ElectionNotNeeded,
+            Rejection::PreferredUnavailable => Code::PreferredLeaderNotAvailable,
+            Rejection::NoneEligible => Code::EligibleLeadersNotAvailable,
+            Rejection::UnknownBroker(_) => Code::BrokerIdNotRegistered,
+            Rejection::UnknownVoter(_) => Code::VoterNotFound,
         };
         Refusal::new(code, error)
     }
@@ -114,13 +143,6 @@ impl From<TopicError> for Refusal {
 impl From<ConfigError> for Refusal {
     fn from(error: ConfigError) -> Refusal {
         Refusal::new(Code::InvalidConfig, error)
-    }
-}
-
-impl From<QuorumError> for Refusal {
-    fn from(error: QuorumError) -> Refusal {
-        tracing::error!("{error}");
-        Refusal::new(Code::KafkaStorageError, "The broker cannot write its metadata; see its log.")
     }
 }
 

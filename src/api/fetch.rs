@@ -1,19 +1,23 @@
-//! Fetch: records below the high watermark, waiting for some if asked to.
+//! Fetch: records below the high watermark, or for a follower all of them, waiting for some if asked to.
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::fetch_response::{
+    EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, TopicName};
 use uuid::Uuid;
 
 use super::context::Call;
 use super::errors::code;
 use super::fetch_sessions::Lasting;
+use super::leader_hints::{Hints, deserves_hint};
 use super::translate::{claimed_epoch, clipped, millis, size, text};
-use crate::replication::{FetchLimits, FetchSession, Fetched, PartitionError, TopicRef, Wanted};
-use crate::types::{Offset, TopicId};
+use crate::replication::{Detour, FetchLimits, FetchSession, Fetched, PartitionError, Reader, TopicRef, Wanted};
+use crate::types::{NodeId, Offset, PartitionId, TopicId};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 
@@ -25,12 +29,16 @@ const MAX_WAIT: Duration = Duration::from_secs(600);
 const MAX_UNKNOWN_PARTITIONS: usize = 1000;
 
 pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
-    let (broker, sessions, by_id) = (call.broker(), &call.client.fetch_sessions, call.version() >= 13);
+    let (broker, sessions, by_id) = (call.broker, &call.client.fetch_sessions, call.version() >= 13);
+    let reader = reader(call, &request);
     let (mut lasting, mut session) = match request.session_epoch {
         epoch @ (NEW_SESSION | NO_SESSION) => {
             sessions.lock().close(request.session_id);
-            let slot =
-                (epoch == NEW_SESSION).then(|| broker.fetch_session_slots.clone().try_acquire_owned().ok()).flatten();
+            let slot = match reader {
+                _ if epoch == NO_SESSION => None,
+                Reader::Consumer { .. } => broker.fetch_session_slots.clone().try_acquire_owned().ok().map(Some),
+                Reader::Follower { .. } => Some(None),
+            };
             (slot.map(|slot| Lasting::new(by_id, slot)), FetchSession::default())
         }
         epoch => match sessions.lock().take(request.session_id, epoch, by_id) {
@@ -49,7 +57,12 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
             session.want(
                 &named,
                 it.partition,
-                Wanted { offset, max_bytes: size(it.partition_max_bytes), leader_epoch },
+                Wanted {
+                    offset,
+                    max_bytes: size(it.partition_max_bytes),
+                    leader_epoch,
+                    last_epoch: claimed_epoch(it.last_fetched_epoch),
+                },
             );
         }
     }
@@ -66,7 +79,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     };
     let read_committed = request.isolation_level == READ_COMMITTED;
 
-    let fetched = session.fetch(&broker.replicas, limits, lasting.is_some()).await;
+    let fetched = session.fetch(&broker.replicas, &reader, limits, lasting.is_some()).await;
     // A session outlives its requests, so it may not pile up partitions that do not exist.
     let unknown =
         fetched.iter().filter(|it| matches!(it.result, Err(PartitionError::Unknown | PartitionError::UnknownTopicId)));
@@ -76,11 +89,48 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     if let Some(lasting) = lasting {
         sessions.lock().keep(lasting, session);
     }
-    FetchResponse::default().with_session_id(session_id).with_responses(by_topic(
+    let mut response = FetchResponse::default().with_session_id(session_id).with_responses(by_topic(
         fetched,
         read_committed,
         call.version(),
-    ))
+    ));
+    let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
+    if call.version() >= 16 && answers.any(|answer| deserves_hint(answer.error_code)) {
+        add_hints(call, &mut response);
+    }
+    response
+}
+
+fn reader(call: &Call<'_>, request: &FetchRequest) -> Reader {
+    let (broker, follower, rack) = (call.broker, &request.replica_state, request.rack_id.as_str());
+    let (id, by_rack) = (NodeId(follower.replica_id.0), broker.config.cluster.rack_aware_reads);
+    if id.0 < 0 && (rack.is_empty() || !by_rack) {
+        return Reader::Consumer { has_rack: false, nearby: Vec::new() };
+    }
+    let image = broker.image();
+    if id.0 >= 0 {
+        let known = image.broker(id).inspect(|_| broker.replicas.note_fetch(id));
+        call.client.is_follower.store(true, Ordering::Relaxed);
+        let serves_consumers = by_rack && known.is_some_and(|it| it.rack.is_some() && it.rack != broker.config.rack);
+        return Reader::Follower { id, broker_epoch: follower.replica_epoch, serves_consumers };
+    }
+    let in_rack = image.brokers().filter(|it| it.rack.as_deref() == Some(rack) && it.rack != broker.config.rack);
+    Reader::Consumer { has_rack: true, nearby: in_rack.map(|it| it.id).collect() }
+}
+
+fn add_hints(call: &Call<'_>, response: &mut FetchResponse) {
+    let mut hints = Hints::new(call);
+    for topic in &mut response.responses {
+        for answer in topic.partitions.iter_mut().filter(|answer| deserves_hint(answer.error_code)) {
+            let id = PartitionId { topic: TopicId(topic.topic_id), index: answer.partition_index };
+            let Some((leader, epoch)) = hints.leader_of(id) else { continue };
+            answer.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+        }
+    }
+    let nodes = hints.nodes.into_iter().map(|(id, (host, port, rack))| {
+        NodeEndpoint::default().with_node_id(id.into()).with_host(host).with_port(port).with_rack(rack)
+    });
+    response.node_endpoints = nodes.collect();
 }
 
 fn by_topic(fetched: Vec<Fetched>, read_committed: bool, version: i16) -> Vec<FetchableTopicResponse> {
@@ -88,21 +138,29 @@ fn by_topic(fetched: Vec<Fetched>, read_committed: bool, version: i16) -> Vec<Fe
     for Fetched { topic, index, result } in fetched {
         let data = PartitionData::default().with_partition_index(index);
         let data = match result {
-            // With no transactions, all that is committed is stable.
-            Ok((log_start, high_watermark, records)) => data
-                .with_high_watermark(high_watermark.0)
-                .with_last_stable_offset(high_watermark.0)
-                .with_log_start_offset(log_start.0)
-                .with_aborted_transactions(read_committed.then(Vec::new))
-                .with_records(Some(records)),
-            Err(error) => data
-                .with_error_code(if error == PartitionError::Storage && version < 6 {
-                    Code::NotLeaderOrFollower.code()
-                } else {
-                    code(error)
-                })
-                .with_high_watermark(-1)
-                .with_aborted_transactions(None),
+            Ok((log_start, high_watermark, records)) => {
+                // With no transactions, all that is committed is stable.
+                let data = data
+                    .with_high_watermark(high_watermark.0)
+                    .with_last_stable_offset(high_watermark.0)
+                    .with_log_start_offset(log_start.0)
+                    .with_aborted_transactions(read_committed.then(Vec::new));
+                match records {
+                    Ok(records) => data.with_records(Some(records)),
+                    Err(Detour::Diverged(epoch, end)) => {
+                        data.with_diverging_epoch(EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0))
+                    }
+                    Err(Detour::ReadFrom(follower)) => data.with_preferred_read_replica(follower.0.into()),
+                    Err(Detour::Settling) => data,
+                }
+            }
+            Err(error) => {
+                // Older clients do not know these codes.
+                let is_too_new =
+                    matches!((error, version), (PartitionError::Storage, ..6) | (PartitionError::NotAvailable, ..11));
+                let error_code = if is_too_new { Code::NotLeaderOrFollower.code() } else { code(error) };
+                data.with_error_code(error_code).with_high_watermark(-1).with_aborted_transactions(None)
+            }
         };
         match topics.last_mut() {
             Some(current) if last.as_ref() == Some(&topic) => current.partitions.push(data),

@@ -13,11 +13,12 @@ pub struct Lasting {
     next_epoch: i32,
     /// It names topics by id, which cannot change during a session.
     by_id: bool,
-    _slot: OwnedSemaphorePermit,
+    /// Followers need none.
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
 impl Lasting {
-    pub fn new(by_id: bool, slot: OwnedSemaphorePermit) -> Lasting {
+    pub fn new(by_id: bool, slot: Option<OwnedSemaphorePermit>) -> Lasting {
         Lasting { id: fastrand::i32(1..), next_epoch: 1, by_id, _slot: slot }
     }
 }

@@ -20,16 +20,16 @@ const GROUP: i8 = 0;
 pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let mut problem = None;
     if request.key_type == GROUP {
-        problem = auto_create(call.broker(), vec![CONSUMER_OFFSETS_TOPIC])
+        problem = auto_create(call.broker, vec![CONSUMER_OFFSETS_TOPIC])
             .await
             .into_values()
             .find_map(|refusal| refusal.message);
     }
-    let image = call.broker().controller.image();
+    let image = call.broker.image();
     let locate = |key: &str| {
         let topic = image.topic_named(CONSUMER_OFFSETS_TOPIC)?;
         let leader = topic.partition(partition_for(key, topic.partitions.len()))?.leader?;
-        Some((leader.0, call.client.route_to(image.broker(leader)?)?))
+        Some((leader.0, call.client.route_to(&image, image.broker(leader)?)?))
     };
     let answer = |key: StrBytes| {
         let found = match request.key_type {

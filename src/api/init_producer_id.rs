@@ -7,6 +7,7 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::context::Call;
 use super::errors::code;
+use crate::controller::Rejection;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
@@ -15,7 +16,11 @@ pub async fn handle(call: &Call<'_>, request: InitProducerIdRequest) -> InitProd
     // Outside a transaction, even a producer that has an id gets a new one.
     let id = match request.transactional_id.is_some() || half_given {
         true => Err(Code::InvalidRequest.code()),
-        false => call.broker().controller.next_producer_id().await.map_err(code),
+        false => call.broker.controller.next_producer_id().await.map_err(|rejection| match rejection {
+            // The code that makes a client ask again.
+            Rejection::NotYet(_) => Code::CoordinatorLoadInProgress.code(),
+            other => code(other),
+        }),
     };
     match id {
         Ok(id) => InitProducerIdResponse::default().with_producer_id(id.0.into()),

@@ -37,7 +37,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
         can_skip_assignment: call.version() >= 9,
     };
     let id = request.group_id.as_str();
-    let reply = call.broker().park_in_group(id, |groups, step, waiter| groups.join(id, join, waiter, step)).await;
+    let reply = call.broker.park_in_group(id, |groups, step, waiter| groups.join(id, join, waiter, step)).await;
 
     let no_protocol = (call.version() < 7).then(Default::default);
     let refused =

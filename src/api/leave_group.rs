@@ -16,7 +16,7 @@ pub async fn handle(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupRe
         _ => request.members.iter().map(|it| (it.member_id.as_str(), it.group_instance_id.as_deref())).collect(),
     };
     let (id, response) = (request.group_id.as_str(), LeaveGroupResponse::default());
-    let mut codes = match call.broker().with_group(id, |groups, step| groups.leave(id, &leaving, step)).await {
+    let mut codes = match call.broker.with_group(id, |groups, step| groups.leave(id, &leaving, step)).await {
         Ok(results) => results.into_iter().map(|result| result.err().map_or(0, code)),
         Err(refusal) => return response.with_error_code(code(refusal)),
     };

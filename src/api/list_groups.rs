@@ -28,9 +28,9 @@ pub async fn handle(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsRe
         });
         listed.collect()
     };
-    let (broker, mut response) = (call.broker(), ListGroupsResponse::default());
+    let (broker, mut response) = (call.broker, ListGroupsResponse::default());
     for shard in broker.groups.shards().await {
-        match async { shard?.run(|groups, _| list(groups))?.release(&broker.replicas.storage).await }.await {
+        match async { shard?.run(|groups, _| list(groups))?.release().await }.await {
             Ok(groups) => response.groups.extend(groups),
             Err(error) => response.error_code = code(error),
         }

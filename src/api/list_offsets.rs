@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::context::Call;
 use super::errors::Refusal;
 use super::translate::{claimed_epoch, clipped, remove_repeats};
-use crate::replication::OffsetQuery;
+use crate::replication::{OffsetQuery, PartitionError};
 use crate::storage::Found;
 use crate::types::Timestamp;
 
@@ -47,8 +47,7 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
 }
 
 async fn find(call: &Call<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Result<Option<Found>, Refusal> {
-    let partition = call.broker().replicas.hosted().named(topic)?.partition(wanted.partition_index)?.clone();
-    partition.check_epoch(claimed_epoch(wanted.current_leader_epoch))?;
+    let partition = call.broker.replicas.hosted().named(topic)?.partition(wanted.partition_index)?.clone();
     let query = match (wanted.timestamp, call.version()) {
         (time @ 0.., _) => OffsetQuery::Time(Timestamp(time)),
         (-1, _) => OffsetQuery::Latest,
@@ -59,5 +58,8 @@ async fn find(call: &Call<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Re
         (-5, 9..) | (-6, 11..) => return Ok(None),
         _ => return Err(Code::UnsupportedVersion.into()),
     };
-    Ok(partition.find_offset(query, &call.broker().time_lookups).await?)
+    match partition.find_offset(claimed_epoch(wanted.current_leader_epoch), query, &call.broker.time_lookups).await {
+        Err(PartitionError::NotAvailable) if call.version() < 5 => Err(Code::LeaderNotAvailable.into()),
+        found => Ok(found?),
+    }
 }

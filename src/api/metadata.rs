@@ -12,15 +12,16 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use super::context::Call;
 use super::create_topics::auto_create;
 use super::errors::{Refusal, code};
-use super::translate::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, operations, remove_repeats, text};
+use super::translate::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, operations, remove_repeats, text};
 use crate::controller::check_topic_name;
 use crate::metadata::{PartitionState, Topic};
+use crate::replication::Hosted;
 use crate::types::{NodeId, TopicId, is_internal_topic};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=13;
 
 pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
-    let broker = call.broker();
+    let broker = call.broker;
     // Version 0 has no null, and asks for all topics with an empty list.
     let mut wanted = request.topics.filter(|topics| call.version() > 0 || !topics.is_empty());
     if let Some(wanted) = &mut wanted {
@@ -32,9 +33,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
     let refusals =
         auto_create(broker, creatable.flatten().filter_map(|it| Some(it.name.as_ref()?.as_str())).collect()).await;
 
-    let image = broker.controller.image();
+    let hosted = broker.replicas.hosted();
+    let image = &hosted.image;
     let allowed = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    let describe = |topic: &Topic| describe(call, topic).with_topic_authorized_operations(allowed);
+    let describe = |topic: &Topic| describe(call, &hosted, topic).with_topic_authorized_operations(allowed);
     let answer = |it: &MetadataRequestTopic| {
         let found = match &it.name {
             Some(name) => image.topic_named(name).ok_or_else(|| {
@@ -54,8 +56,8 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         Some(wanted) => wanted.iter().map(answer).collect(),
         None => image.topics().map(|topic| describe(topic)).collect(),
     };
-    let brokers = image.brokers().filter_map(|it| {
-        let (host, port) = call.client.route_to(it)?;
+    let brokers = image.brokers().filter(|it| !it.fenced).filter_map(|it| {
+        let (host, port) = call.client.route_to(image, it)?;
         let rack = it.rack.as_deref().map(text);
         Some(
             MetadataResponseBroker::default()
@@ -68,7 +70,7 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
     MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(image.cluster_id().map(text))
-        .with_controller_id(broker.config.node_id.0.into())
+        .with_controller_id(broker.controller_id(image).into())
         .with_topics(topics)
         .with_cluster_authorized_operations(operations(
             request.include_cluster_authorized_operations,
@@ -76,24 +78,35 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         ))
 }
 
-fn describe(call: &Call<'_>, topic: &Topic) -> MetadataResponseTopic {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
-    let hosted = call.broker().replicas.hosted().with_id(topic.id).ok().cloned();
+/// A partition's error code, its leader, and its replicas that are offline.
+pub fn availability(
+    call: &Call<'_>,
+    hosted: &Hosted,
+    topic: &Topic,
+    index: i32,
+    state: &PartitionState,
+) -> (i16, BrokerId, Vec<BrokerId>) {
+    let is_damaged =
+        || hosted.with_id(topic.id).and_then(|it| it.partition(index)).is_ok_and(|it| it.log.damage().is_some());
+    let is_offline = |id: &NodeId| !hosted.image.is_active(*id) || (*id == call.broker.config.node_id && is_damaged());
+    let offline: Vec<NodeId> = state.replicas.iter().copied().filter(is_offline).collect();
+    match state.leader.filter(|leader| !offline.contains(leader)) {
+        Some(leader) => (0, leader.0.into(), broker_ids(&offline)),
+        None => (Code::LeaderNotAvailable.code(), (-1).into(), broker_ids(&offline)),
+    }
+}
+
+fn describe(call: &Call<'_>, hosted: &Hosted, topic: &Topic) -> MetadataResponseTopic {
     let partition = |(index, state): (i32, &PartitionState)| {
-        let damaged =
-            hosted.as_ref().is_some_and(|topic| topic.partition(index).is_ok_and(|it| it.log.damage().is_some()));
-        let answer = MetadataResponsePartition::default()
+        let (error_code, leader, offline) = availability(call, hosted, topic, index, state);
+        MetadataResponsePartition::default()
+            .with_error_code(error_code)
             .with_partition_index(index)
+            .with_leader_id(leader)
             .with_leader_epoch(state.leader_epoch.0)
-            .with_replica_nodes(ids(&state.replicas))
-            .with_isr_nodes(ids(&state.isr));
-        match state.leader {
-            Some(leader) if !damaged => answer.with_leader_id(leader.0.into()),
-            leader => answer
-                .with_error_code(Code::LeaderNotAvailable.code())
-                .with_leader_id((-1).into())
-                .with_offline_replicas(ids(leader.as_slice())),
-        }
+            .with_replica_nodes(broker_ids(&state.replicas))
+            .with_isr_nodes(broker_ids(&state.isr))
+            .with_offline_replicas(offline)
     };
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))

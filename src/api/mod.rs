@@ -1,5 +1,6 @@
 //! One file for each request. A handler translates, delegates, and translates back; `table` lists them all.
 
+mod alter_partition_reassignments;
 mod api_versions;
 mod context;
 mod create_partitions;
@@ -8,24 +9,34 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_log_dirs;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod elect_leaders;
 mod errors;
 mod fetch;
 mod fetch_sessions;
 mod find_coordinator;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
+mod leader_hints;
 mod leave_group;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
 mod metadata;
 mod offset_commit;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod peer;
 mod produce;
+mod remove_raft_voter;
 mod sync_group;
 mod table;
 mod translate;
+mod unregister_broker;
 
-pub use context::{Broker, Client, Reply};
+pub use context::{Broker, Client, Node, Reply};
 pub use table::{overlaps, start};

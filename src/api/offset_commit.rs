@@ -16,10 +16,9 @@ use crate::wire::{self, WireError};
 pub const VERSIONS: RangeInclusive<i16> = 2..=10;
 
 pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<Option<Reply<'a>>, WireError> {
-    let (broker, envelope) = (call.broker(), call.envelope);
-    let storage = &broker.replicas.storage;
-    storage.ready().await;
-    let (image, committed_at) = (broker.controller.image(), Timestamp::now());
+    let (broker, envelope) = (call.broker, call.envelope);
+    broker.replicas.storage.ready().await;
+    let (image, committed_at) = (broker.image(), Timestamp::now());
     let (mut commits, mut topics) = (Vec::new(), Vec::new());
     for wanted in &request.topics {
         let topic = match envelope.version {
@@ -54,13 +53,11 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
 
     let id = request.group_id.as_str();
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
-    let held = broker
-        .groups
-        .shard(id)
-        .await
-        .and_then(|shard| shard.run(|groups, step| groups.commit(id, caller, commits, step)));
+    let held = broker.groups.shard(id).await.and_then(|shard| {
+        shard.check_writable().and_then(|()| shard.run(|groups, step| groups.commit(id, caller, commits, step)))
+    });
     Ok(Some(Box::pin(async move {
-        let error_code = match async { held?.release(storage).await }.await {
+        let error_code = match async { held?.release().await }.await {
             Ok(Ok(())) => 0,
             Ok(Err(GroupError::UnknownGroup)) if envelope.version < 9 => Code::IllegalGeneration.code(),
             Ok(Err(error)) => code(error),

@@ -57,9 +57,8 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
 }
 
 async fn fetch(call: &Call<'_>, id: GroupId, wanted: Option<&[OffsetFetchRequestTopics]>) -> OffsetFetchResponseGroup {
-    let (image, by_id) = (call.broker().controller.image(), call.version() >= 10);
-    let topics =
-        call.broker().with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id), wanted, by_id))).await;
+    let (image, by_id) = (call.broker.image(), call.version() >= 10);
+    let topics = call.broker.with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id), wanted, by_id))).await;
     OffsetFetchResponseGroup::default()
         .with_group_id(id)
         .with_error_code(outcome(&topics).0)

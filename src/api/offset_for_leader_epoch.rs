@@ -14,13 +14,12 @@ use crate::types::LeaderEpoch;
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
 
 pub async fn handle(call: &Call<'_>, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
-    let hosted = call.broker().replicas.hosted();
+    let hosted = call.broker.replicas.hosted();
     let topics = request.topics.into_iter().map(|topic| {
         let answer = |wanted: &OffsetForLeaderPartition| {
             let end = hosted.named(clipped(&topic.topic)).and_then(|topic| topic.partition(wanted.partition)).and_then(
                 |partition| {
-                    partition.check_epoch(claimed_epoch(wanted.current_leader_epoch))?;
-                    partition.end_of_epoch(LeaderEpoch(wanted.leader_epoch))
+                    partition.end_of_epoch(claimed_epoch(wanted.current_leader_epoch), LeaderEpoch(wanted.leader_epoch))
                 },
             );
             let answer = EpochEndOffset::default().with_partition(wanted.partition);

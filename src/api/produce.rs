@@ -6,20 +6,24 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use tokio::time::{Instant, timeout_at};
 
 use super::context::{Broker, Call, Reply};
 use super::errors::Refusal;
-use super::translate::text;
+use super::leader_hints::{Hints, deserves_hint};
+use super::translate::{millis, text};
 use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, MAX_REFUSED_RECORDS, Rules, ValidBatch};
-use crate::replication::{HostedTopic, PartitionError};
+use crate::replication::{HostedTopic, Partition, PartitionError, Receipt};
 use crate::storage::{Appended, Ticket};
-use crate::types::{Timestamp, TopicId, is_internal_topic};
+use crate::types::{PartitionId, Timestamp, TopicId, is_internal_topic};
 use crate::wire::{self, WireError};
 
 pub const VERSIONS: RangeInclusive<i16> = 3..=13;
+
+const ALL: i16 = -1;
 
 /// How much one request may decompress on its connection's task, and in all.
 const INLINE_BYTES: usize = 4 << 20;
@@ -27,7 +31,7 @@ const REQUEST_BYTES: usize = 8 * MAX_DECOMPRESSED_BYTES;
 const YIELD_BYTES: usize = 128 << 10;
 
 pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option<Reply<'a>>, WireError> {
-    let (broker, envelope) = (call.broker(), call.envelope);
+    let (broker, envelope) = (call.broker, call.envelope);
     let storage = &broker.replicas.storage;
     storage.ready().await;
     let mut appender = Appender {
@@ -40,7 +44,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         listable_records: MAX_REFUSED_RECORDS,
         ticket: Ticket::default(),
     };
-    let mut topics = Vec::with_capacity(request.topic_data.len());
+    let (mut topics, mut unreplicated) = (Vec::with_capacity(request.topic_data.len()), Vec::new());
     for data in request.topic_data {
         let topic = {
             let hosted = broker.replicas.hosted();
@@ -55,10 +59,15 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             let answer = PartitionProduceResponse::default().with_index(partition.index);
             partitions.push(
                 match appender.append(&topic, partition.index, partition.records.unwrap_or_default()).await {
-                    Ok(appended) => answer
-                        .with_base_offset(appended.base_offset.0)
-                        .with_log_append_time_ms(appended.log_append_time.unwrap_or(Timestamp::NONE).0)
-                        .with_log_start_offset(appended.log_start_offset.0),
+                    Ok((appended, led, receipt)) => {
+                        unreplicated.extend(
+                            (request.acks == ALL).then(|| (topics.len(), partitions.len(), led.clone(), receipt)),
+                        );
+                        answer
+                            .with_base_offset(appended.base_offset.0)
+                            .with_log_append_time_ms(appended.log_append_time.unwrap_or(Timestamp::NONE).0)
+                            .with_log_start_offset(appended.log_start_offset.0)
+                    }
                     Err(failure) => refuse(answer, failure, call.version()),
                 },
             );
@@ -79,24 +88,51 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             Err(WireError::UnacknowledgedFailure(message.map_or(code.to_string(), str::to_owned)))
         });
     }
-    // With one replica, acks=1 and acks=all wait for the same thing.
-    let ticket = appender.ticket;
+    let (ticket, deadline) = (appender.ticket, Instant::now() + millis(request.timeout_ms));
+    // Without the client's id, which is a slice of the connection's buffer.
+    let call = Call { client_id: Default::default(), ..call };
     Ok(Some(Box::pin(async move {
+        let fail = |answer: &mut PartitionProduceResponse, failure: Failure| {
+            *answer = refuse(PartitionProduceResponse::default().with_index(answer.index), failure, envelope.version);
+        };
         if let Err(failure) = storage.committed(ticket).await {
-            for answer in topics
-                .iter_mut()
-                .flat_map(|topic| &mut topic.partition_responses)
-                .filter(|answer| answer.error_code == 0)
+            let answers = topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+            answers.filter(|answer| answer.error_code == 0).for_each(|answer| fail(answer, failure.clone().into()));
+            unreplicated.clear();
+        }
+        for (topic, at, partition, receipt) in unreplicated {
+            let replicated = timeout_at(deadline, partition.replicated(receipt)).await;
+            if let Err(failure) =
+                replicated.map_or(Err(Code::RequestTimedOut.into()), |result| result.map_err(Failure::from))
             {
-                *answer = refuse(
-                    PartitionProduceResponse::default().with_index(answer.index),
-                    failure.clone().into(),
-                    envelope.version,
-                );
+                fail(&mut topics[topic].partition_responses[at], failure);
             }
         }
-        wire::encode(envelope, ProduceResponse::default().with_responses(topics))
+        let mut response = ProduceResponse::default().with_responses(topics);
+        let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        if envelope.version >= 10 && answers.any(|answer| deserves_hint(answer.error_code)) {
+            Box::pin(add_hints(&call, &mut response)).await;
+        }
+        wire::encode(envelope, response)
     })))
+}
+
+async fn add_hints(call: &Call<'_>, response: &mut ProduceResponse) {
+    let (image, mut refused) = (call.broker.image(), Vec::new());
+    for topic in &mut response.responses {
+        let id = image.topic_named(&topic.name).map_or(TopicId(topic.topic_id), |topic| topic.id);
+        let answers = topic.partition_responses.iter_mut().filter(|answer| deserves_hint(answer.error_code));
+        refused.extend(answers.map(|answer| (PartitionId { topic: id, index: answer.index }, answer)));
+    }
+    let mut hints = Hints::after_handover(call, &refused.iter().map(|(id, _)| *id).collect::<Vec<_>>()).await;
+    for (id, answer) in refused {
+        let Some((leader, epoch)) = hints.leader_of(id) else { continue };
+        answer.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
+    }
+    let nodes = hints.nodes.into_iter().map(|(id, (host, port, rack))| {
+        NodeEndpoint::default().with_node_id(id.into()).with_host(host).with_port(port).with_rack(rack)
+    });
+    response.node_endpoints = nodes.collect();
 }
 
 /// A refusal, and the records that caused it.
@@ -136,12 +172,12 @@ struct Appender<'a> {
 }
 
 impl Appender<'_> {
-    async fn append(
+    async fn append<'t>(
         &mut self,
-        topic: &Result<Arc<HostedTopic>, PartitionError>,
+        topic: &'t Result<Arc<HostedTopic>, PartitionError>,
         index: i32,
         records: Bytes,
-    ) -> Result<Appended, Failure> {
+    ) -> Result<(Appended, &'t Arc<Partition>, Receipt), Failure> {
         if !(-1..=1).contains(&self.acks) {
             return Err(Code::InvalidRequiredAcks.into());
         }
@@ -158,9 +194,9 @@ impl Appender<'_> {
             return Err(Refusal::new(Code::UnsupportedCompressionType, "zstd needs Produce version 7 or later.").into());
         }
         let retry = (codec != Codec::None).then(|| records.clone());
-        let checked = match (record::validate(records, &partition.rules, self.now, &mut self.inline_bytes), retry) {
+        let checked = match (record::validate(records, &topic.rules, self.now, &mut self.inline_bytes), retry) {
             (Err(BatchError::DecompressedTooLarge(_)), Some(records)) => {
-                Box::pin(self.validate_elsewhere(records, partition.rules)).await?
+                Box::pin(self.validate_elsewhere(records, topic.rules)).await?
             }
             (checked, _) => checked,
         };
@@ -168,9 +204,9 @@ impl Appender<'_> {
         if batch.header.is_transactional() {
             return Err(Refusal::new(Code::InvalidTxnState, "This broker does not support transactions yet.").into());
         }
-        let (appended, ticket) = partition.append(&self.broker.replicas.storage, batch, self.now)?;
-        self.ticket = self.ticket.max(ticket);
-        Ok(appended)
+        let (appended, receipt) = partition.append(&self.broker.replicas.storage, batch, self.acks == ALL, self.now)?;
+        self.ticket = self.ticket.max(receipt.ticket);
+        Ok((appended, partition, receipt))
     }
 
     fn explain(&mut self, error: BatchError) -> Failure {

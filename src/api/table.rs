@@ -8,9 +8,11 @@ use kafka_protocol::protocol::Request;
 
 use super::context::{Call, Client, Reply};
 use super::{
-    api_versions, create_partitions, create_topics, delete_topics, describe_cluster, describe_configs, describe_groups,
-    fetch, find_coordinator, heartbeat, init_producer_id, join_group, leave_group, list_groups, list_offsets, metadata,
-    offset_commit, offset_fetch, offset_for_leader_epoch, produce, sync_group,
+    alter_partition_reassignments, api_versions, create_partitions, create_topics, delete_topics, describe_cluster,
+    describe_configs, describe_groups, describe_log_dirs, describe_quorum, describe_topic_partitions, elect_leaders,
+    fetch, find_coordinator, heartbeat, incremental_alter_configs, init_producer_id, join_group, leave_group,
+    list_groups, list_offsets, list_partition_reassignments, metadata, offset_commit, offset_fetch,
+    offset_for_leader_epoch, peer, produce, remove_raft_voter, sync_group, unregister_broker,
 };
 use crate::wire::{self, Envelope, WireError};
 
@@ -35,18 +37,22 @@ macro_rules! requests {
         pub async fn start(client: &Client, frame: Bytes) -> Result<Option<Reply<'_>>, WireError> {
             let envelope = Envelope::of(&frame);
             let Envelope { api_key, version, .. } = envelope;
+            if (api_key, version) == (wire::PEER_KEY, wire::PEER_VERSION) {
+                return peer::start(client, envelope, frame).map(Some);
+            }
+            let broker = client.broker(api_key).await?;
             match api_key {
                 $(<$overlapping>::KEY if $starter::VERSIONS.contains(&version) => {
                     let (client_id, request) = wire::decode::<$overlapping>(frame, version)?;
-                    $starter::start(Call { client, envelope, client_id }, request).await
+                    $starter::start(Call { client, broker, envelope, client_id }, request).await
                 })*
                 $(<$request>::KEY if $handler::VERSIONS.contains(&version) => {
                     let (client_id, request) = wire::decode::<$request>(frame, version)?;
-                    let call = Call { client, envelope, client_id };
+                    let call = Call { client, broker, envelope, client_id };
                     Ok(Some(Box::pin(async move { wire::$encode(envelope, $handler::handle(&call, request).await) })))
                 })*
                 ApiVersionsRequest::KEY => {
-                    let response = api_versions::answer(client, envelope, frame, OFFERED);
+                    let response = api_versions::answer(broker, envelope, frame, OFFERED);
                     Ok(Some(Box::pin(std::future::ready(response))))
                 }
                 _ => Err(WireError::unsupported(api_key, version)),
@@ -79,5 +85,14 @@ requests! {
         DescribeConfigsRequest => describe_configs, encode,
         CreatePartitionsRequest => create_partitions, encode,
         DescribeClusterRequest => describe_cluster, encode,
+        AlterPartitionReassignmentsRequest => alter_partition_reassignments, encode,
+        DescribeLogDirsRequest => describe_log_dirs, encode,
+        DescribeQuorumRequest => describe_quorum, encode,
+        DescribeTopicPartitionsRequest => describe_topic_partitions, encode,
+        ElectLeadersRequest => elect_leaders, encode,
+        IncrementalAlterConfigsRequest => incremental_alter_configs, encode,
+        ListPartitionReassignmentsRequest => list_partition_reassignments, encode,
+        RemoveRaftVoterRequest => remove_raft_voter, encode,
+        UnregisterBrokerRequest => unregister_broker, encode,
     }
 }

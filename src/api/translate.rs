@@ -2,12 +2,17 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 
+use super::errors::Refusal;
+use crate::controller::Rejection;
 use crate::group::Caller;
-use crate::types::LeaderEpoch;
+use crate::metadata::Image;
+use crate::types::{LeaderEpoch, NodeId, PartitionId};
 
 /// With no authorizer, a client may do all that applies to a resource. One bit for each of Kafka's ACL operations.
 pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -39,6 +44,19 @@ pub fn size(bytes: i32) -> usize {
 /// -1 is a client that does not track epochs.
 pub fn claimed_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch != -1).then_some(LeaderEpoch(epoch))
+}
+
+pub fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}
+
+pub fn partition_named(image: &Result<Arc<Image>, Refusal>, topic: &str, index: i32) -> Result<PartitionId, Refusal> {
+    let topic = image.as_ref().map_err(Refusal::clone)?.topic_named(clipped(topic)).ok_or(Rejection::Unknown)?;
+    Ok(PartitionId { topic: topic.id, index })
 }
 
 pub fn caller<'a>(member_id: &'a StrBytes, instance_id: &'a Option<StrBytes>, generation: i32) -> Caller<'a> {

@@ -1,17 +1,19 @@
-//! `ottla serve`: runs one node until it is told to stop.
+//! `ottla serve`: runs one node, or a local cluster, until it is told to stop.
 
 use std::error::Error;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::future::{join_all, select_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Config, ConfigError, Sources, Values};
+use crate::config::{Config, ConfigError, Sources, Values, local_cluster};
 use crate::disk::OsDisk;
 use crate::node::Node;
 use crate::types::Endpoint;
@@ -21,6 +23,7 @@ pub const EXAMPLES: &str = "\
 
 Examples:
   ottla serve
+  ottla serve --brokers 3
   ottla serve config/server.properties
   ottla serve --override listeners=PLAINTEXT://:19092 --override log.dirs=/var/lib/ottla
   KAFKA_NUM_PARTITIONS=6 ottla serve";
@@ -32,10 +35,17 @@ pub struct Arguments {
     /// Set one setting; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
+    /// Run a whole cluster of this many nodes, on 9092 and the ports after it
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=16))]
+    brokers: Option<u16>,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
-    let config = read_config(&arguments)?;
+    let sources = read_sources(&arguments)?;
+    let configs = match arguments.brokers {
+        Some(count) => local_cluster(&sources, count)?,
+        None => vec![Config::new(&sources)?],
+    };
     let format = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
@@ -46,21 +56,37 @@ pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
 
     tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(32).build()?.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let node = Node::start(config.clone(), Arc::new(OsDisk)).await?;
-        log_settings(&config.values);
+        let mut told_to_stop = pin!(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
+        // A node may wait for the others for ever, and one that has not served yet can be cut short at any point.
+        let nodes = tokio::select! {
+            biased;
+            nodes = try_join_all(configs.iter().map(|config| Node::start(config.clone(), Arc::new(OsDisk)))) => nodes?,
+            () = &mut told_to_stop => return Ok(()),
+        };
+        log_settings(&configs[0].values);
         // A broker keeps serving when no one reads its output.
-        let _ = io::stdout().write_all(greeting(&node, &config).as_bytes());
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        node.stop().await?;
+        let greetings: String = nodes.iter().zip(&configs).map(|(node, config)| greeting(node, config)).collect();
+        let _ = io::stdout().write_all(greetings.as_bytes());
+        let failure = tokio::select! {
+            () = told_to_stop => None,
+            (failure, ..) = select_all(nodes.iter().map(|node| Box::pin(node.failed()))) => Some(failure),
+        };
+        join_all(nodes.into_iter().map(Node::stop))
+            .await
+            .into_iter()
+            .chain(failure.map(Err))
+            .collect::<Result<(), _>>()?;
         tracing::info!("stopped, with all data synced");
         Ok(())
     })
 }
 
-fn read_config(arguments: &Arguments) -> Result<Config, ConfigError> {
+fn read_sources(arguments: &Arguments) -> Result<Sources, ConfigError> {
     let mut sources = Sources::default();
     if let Some(file) = &arguments.file {
         sources.file(file)?;
@@ -71,7 +97,7 @@ fn read_config(arguments: &Arguments) -> Result<Config, ConfigError> {
     for assignment in &arguments.overrides {
         sources.assignment(assignment)?;
     }
-    Config::new(&sources)
+    Ok(sources)
 }
 
 fn log_settings(values: &Values) {
@@ -103,6 +129,7 @@ fn greeting(node: &Node, config: &Config) -> String {
     } else {
         "NOT synced: a power cut can lose acknowledged records"
     };
+    let promise = if config.cluster.is_broker { promise } else { "metadata only: this node is not a broker" };
     let _ = writeln!(text, "  data     {} ({promise})", node.data_dir().display());
     text
 }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::cluster::{self, ClusterConfig};
 use super::error::ConfigError;
 use super::kind::items;
 use super::listeners::{self, Listener};
@@ -24,6 +25,7 @@ pub struct Config {
     pub node_id: NodeId,
     pub rack: Option<String>,
     pub listeners: Vec<Listener>,
+    pub cluster: ClusterConfig,
     pub log_dir: PathBuf,
     /// `log.durability` is `disk`.
     pub sync_before_ack: bool,
@@ -39,13 +41,14 @@ pub struct Config {
     pub producer_expiration_ms: i64,
     pub offsets_topic_partitions: i32,
     pub offsets_topic_segment_bytes: u64,
+    pub commit_timeout: Duration,
     pub groups: GroupConfig,
     pub values: Values,
 }
 
 impl Config {
     pub fn new(sources: &Sources) -> Result<Config, ConfigError> {
-        let mut values = Values::check(sources)?;
+        let values = Values::check(sources)?;
         let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &values.text(key), reason));
         let millis = |name| Duration::from_millis(values.get(name));
 
@@ -70,15 +73,14 @@ impl Config {
             max_size: values.get("group.max.size"),
             offset_metadata_max_bytes: values.get("offset.metadata.max.bytes"),
         };
-        if names_other_nodes(&values) {
-            let warning = "the settings name other nodes, but Ottla cannot form a cluster yet: this node runs ALONE, with the only copy of its data";
-            values.warnings.push(warning.to_owned());
-        }
+        let mut listeners = listeners::parse(&values)?;
+        let cluster = cluster::parse(&values, &mut listeners)?;
         let idle_ms: i64 = values.get("connections.max.idle.ms");
         Ok(Config {
             node_id: NodeId(values.get("node.id")),
             rack: Some(values.text("broker.rack")).filter(|rack| !rack.is_empty()),
-            listeners: listeners::parse(&values)?,
+            listeners,
+            cluster,
             log_dir: log_dirs.into(),
             sync_before_ack: values.text("log.durability") == "disk",
             journal_bytes: values.get::<u64>("log.journal.bytes").min(1 << 40),
@@ -93,17 +95,11 @@ impl Config {
             producer_expiration_ms: values.get("producer.id.expiration.ms"),
             offsets_topic_partitions: values.get("offsets.topic.num.partitions"),
             offsets_topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
+            commit_timeout: millis("offsets.commit.timeout.ms"),
             groups,
             values,
         })
     }
-}
-
-fn names_other_nodes(values: &Values) -> bool {
-    let this_node = format!("{}@", values.text("node.id"));
-    items(&values.text("controller.quorum.voters")).any(|voter| !voter.starts_with(&this_node))
-        || items(&values.text("controller.quorum.bootstrap.servers")).count() > 1
-        || !values.text("process.roles").contains("controller")
 }
 
 #[cfg(test)]
@@ -179,6 +175,36 @@ mod tests {
     }
 
     #[test]
+    fn a_voter_listens_on_its_listed_address() {
+        let listening = |settings: &[&str]| {
+            let config = config(&[&["controller.quorum.voters= 1 @ a:9093 , 2@b:9093,"], settings].concat())?;
+            let shown =
+                config.listeners.iter().map(|it| format!("{}{}", it.bind, if it.for_controller { "!" } else { "" }));
+            Ok::<_, ConfigError>(shown.collect::<Vec<_>>().join(" "))
+        };
+        assert_eq!(listening(&["listeners=PLAINTEXT://:9092,CONTROLLER://:1"]).unwrap(), ":9092 :1!");
+        assert_eq!(listening(&["listeners=PLAINTEXT://:9092"]).unwrap(), ":9092 a:9093!");
+        assert_eq!(listening(&["listeners=PLAINTEXT://:9093"]).unwrap(), ":9093");
+        assert_eq!(listening(&["listeners=PLAINTEXT://:9092", "node.id=3"]).unwrap(), ":9092");
+        assert_eq!(listening(&["process.roles=controller"]).unwrap(), "a:9093!");
+        assert!(listening(&[]).unwrap_err().to_string().contains("other machines cannot reach"));
+        assert!(
+            listening(&["node.id=3", "process.roles=broker,controller"]).unwrap_err().to_string().contains("node 3")
+        );
+    }
+
+    #[test]
+    fn bootstrap_servers_may_name_only_this_node() {
+        let accepts = |servers: &str| {
+            let listeners =
+                ["listeners=PLAINTEXT://:9092,CONTROLLER://:9093", "advertised.listeners=PLAINTEXT://me:9092"];
+            config(&[listeners[0], listeners[1], &format!("controller.quorum.bootstrap.servers={servers}")]).is_ok()
+        };
+        assert!(accepts("localhost:9093") && accepts("ME:9093"));
+        assert!(!accepts("you:9093") && !accepts("me:9093,you:9093") && !accepts("localhost:9094"));
+    }
+
+    #[test]
     fn each_refusal_names_its_key() {
         let cases = [
             "num.partitions=0",
@@ -198,6 +224,14 @@ mod tests {
             "advertised.listeners=OTHER://h:1",
             "listener.security.protocol.map=A:TLS",
             "group.min.session.timeout.ms=9999999",
+            "controller.quorum.voters=localhost:9093",
+            "controller.quorum.voters=1@a:1,1@b:1",
+            "controller.quorum.voters=1@a:1,2@a:1",
+            "controller.quorum.voters=1@0.0.0.0:1,2@b:1",
+            "controller.quorum.bootstrap.servers=elsewhere:9093",
+            "process.roles=broker",
+            "inter.broker.listener.name=OTHER",
+            "replica.selector.class=com.example.Mine",
             "authorizer.class.name=x",
             "security.inter.broker.protocol=SSL",
             "listener.name.a.plain.sasl.jaas.config=secret",

@@ -16,7 +16,8 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
 }
 
-pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+/// The items of a list with commas.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

@@ -9,16 +9,28 @@ use super::values::Values;
 use crate::types::Endpoint;
 
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+/// A listener of this name is for the quorum, unless `controller.listener.names` names others.
+pub(super) const CONTROLLER: &str = "CONTROLLER";
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 
-/// A listener for clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub bind: Endpoint,
     advertised: Option<Endpoint>,
+    /// It serves only other nodes.
+    pub for_controller: bool,
 }
 
 impl Listener {
+    pub(super) fn for_controller(bind: Endpoint) -> Listener {
+        Listener { bind, advertised: None, for_controller: true }
+    }
+
+    /// As it is bound, and as it is advertised.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &Endpoint> {
+        [&self.bind].into_iter().chain(&self.advertised)
+    }
+
     /// What clients are told, once the port is known. An empty host stands for the address that they reached.
     pub fn advertised(&self, bound_port: u16) -> Endpoint {
         let Endpoint { listener, host, port } = self.advertised.as_ref().unwrap_or(&self.bind).clone();
@@ -27,11 +39,15 @@ impl Listener {
     }
 }
 
-fn is_wildcard(host: &str) -> bool {
+pub(super) fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+pub(super) fn is_wildcard(host: &str) -> bool {
     host.parse().is_ok_and(|address: IpAddr| address.is_unspecified())
 }
 
-fn endpoint(text: &str) -> Option<Endpoint> {
+pub(super) fn endpoint(text: &str) -> Option<Endpoint> {
     let (listener, address) = text.split_once("://")?;
     let (host, port) = address.rsplit_once(':')?;
     let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
@@ -88,13 +104,10 @@ pub(super) fn parse(values: &Values) -> Result<Vec<Listener>, ConfigError> {
             return refuse("advertised.listeners", endpoint, "listeners has no entry of this name".to_owned());
         }
     }
-    let listeners: Vec<Listener> = bound
-        .into_iter()
-        .filter(|bind| !is_controller(&bind.listener))
-        .map(|bind| Listener { advertised: advertised.iter().find(|it| it.listener == bind.listener).cloned(), bind })
-        .collect();
-    if listeners.is_empty() {
-        return Err(ConfigError::value("listeners", &values.text("listeners"), "there is no listener for clients"));
-    }
-    Ok(listeners)
+    let listener = |bind: Endpoint| Listener {
+        advertised: advertised.iter().find(|it| it.listener == bind.listener).cloned(),
+        for_controller: is_controller(&bind.listener),
+        bind,
+    };
+    Ok(bound.into_iter().map(listener).collect())
 }

@@ -1,10 +1,12 @@
 //! Settings, under Kafka's names. One table drives parsing, DescribeConfigs and `docs/configuration.md`.
 
 mod broker;
+mod cluster;
 mod error;
 mod foreign;
 mod kind;
 mod listeners;
+mod local;
 #[cfg(test)]
 mod reference;
 mod sources;
@@ -13,10 +15,12 @@ mod topic;
 mod values;
 
 pub use broker::{Config, GroupConfig};
+pub use cluster::ClusterConfig;
 pub use error::ConfigError;
-pub use kind::Kind;
+pub use kind::{Kind, items};
 pub use listeners::Listener;
+pub use local::local_cluster;
 pub use sources::Sources;
 pub use table::{SETTINGS, Setting};
-pub use topic::{Overrides, TopicConfig, check_topic_setting};
+pub use topic::{Overrides, TopicConfig, check_topic_setting, topic_setting};
 pub use values::{Layer, Source, Values};

@@ -52,6 +52,8 @@ const FOREVER: &str = "9223372036854775807";
 const UNLIMITED: &str = "2147483647";
 const ANY: Kind = Long(i64::MIN);
 const CODECS: Kind = OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]);
+const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+const SELECTORS: Kind = OneOf(&[RACK_AWARE, "org.apache.kafka.common.replica.LeaderSelector"]);
 
 /// Other names for a setting, in order of precedence, with the factor that converts their unit.
 pub(super) const SYNONYMS: &[(&str, &str, i64)] = &[
@@ -67,11 +69,11 @@ pub(super) const SYNONYMS: &[(&str, &str, i64)] = &[
 pub static SETTINGS: &[Setting] = &[
     set("node.id", Int(0), "1", "This node's id. A data directory keeps the id that it was created with."),
     set("broker.id", Int(-1), "", "An older name for `node.id`."),
-    set("broker.rack", Text, "", "The rack that clients are told."),
+    set("broker.rack", Text, "", "Replicas are spread over racks, and consumers can read from their own."),
     set("listeners", List, "PLAINTEXT://localhost:9092", "Where to listen, as `NAME://host:port`. `localhost` is 127.0.0.1 and ::1, an empty host is every interface, and port 0 is any free port."),
     set("advertised.listeners", List, "", "The address that each listener's clients are told. Without one: the listener's own, or on a wildcard the address that the client reached."),
     set("listener.security.protocol.map", List, "", "`NAME:PLAINTEXT` for each listener with a name of your own. A listener with any other protocol stops the start."),
-    set("controller.listener.names", List, "", "The listeners that are for the quorum, not for clients. A single node has no peers, and does not open them."),
+    set("controller.listener.names", List, "CONTROLLER", "The listeners that are for the quorum, not for clients."),
     set("log.dirs", List, "./ottla-data", "The data directory. Only one is allowed."),
     set("log.dir", List, "", "An older name for `log.dirs`."),
     set("log.durability", OneOf(&["disk", "page-cache"]), "disk", "With `disk`, what is acknowledged survives a power cut. With `page-cache`, as in Kafka, it survives only the death of the process."),
@@ -93,6 +95,23 @@ pub static SETTINGS: &[Setting] = &[
     set("offsets.topic.num.partitions", Between(1, 10_000), "50", "The partitions of `__consumer_offsets`, when it is created."),
     set("offsets.topic.segment.bytes", Int(1 << 20), "104857600", "The segment size of `__consumer_offsets`, when it is created."),
 
+    set("process.roles", ListOf(&["broker", "controller"]), "", "Without it, a node is a broker, and a controller too if it is a voter."),
+    set("controller.quorum.voters", List, "", "The nodes that keep the metadata, as `ID@host:port`. Without it, the node is a cluster of one."),
+    set("controller.quorum.bootstrap.servers", List, "", "May name only this node's own controller listener, unless the voters are listed too."),
+    set("inter.broker.listener.name", Text, "", "The listener from which followers fetch. Without it: `PLAINTEXT`, or else the first."),
+    set("broker.heartbeat.interval.ms", Int(1), "250", "How often nodes ping each other. At most a quarter of the session timeout is used."),
+    set("broker.session.timeout.ms", Int(100), "2000", "A node that is silent for this long is fenced, or replaced as controller."),
+    set("replica.lag.time.max.ms", Long(100), "30000", "A follower that has not caught up for this long leaves the ISR."),
+    set("replica.selector.class", SELECTORS, RACK_AWARE, "Whether a consumer that names its rack is sent to an in-sync follower there."),
+    set("default.replication.factor", Between(1, 32_767), "", "For a topic that is created without one. Without it: 3, or the number of brokers if that is less."),
+    set("offsets.topic.replication.factor", Int(1), "3", "`__consumer_offsets` gains replicas as brokers join, up to this many."),
+    set("offsets.commit.timeout.ms", Int(1), "5000", "How long a group's request waits for the replicas of `__consumer_offsets`."),
+    set("auto.leader.rebalance.enable", Bool, "true", "Hand leadership back to preferred replicas."),
+    set("leader.imbalance.check.interval.seconds", Long(1), "5", "How long a preferred replica is in sync before it leads again."),
+    set("controlled.shutdown.enable", Bool, "true", "Hand leadership over before stopping."),
+
+    set("min.insync.replicas", Int(1), "", "With fewer replicas in sync, nothing is committed and `acks=all` is refused. Without it: half of the replicas, rounded up. The controller's value holds for the whole cluster.").topic("min.insync.replicas"),
+    set("unclean.leader.election.enable", Bool, "false", "Elect a replica that may lack committed records, rather than leave a partition without a leader.").topic("unclean.leader.election.enable"),
     set("log.segment.bytes", Int(1 << 20), "1073741824", "The size at which a segment is rolled.").topic("segment.bytes"),
     set("log.index.interval.bytes", Int(0), "4096", "Bytes of log between index entries.").topic("index.interval.bytes"),
     set("log.index.size.max.bytes", Int(4), "10485760", "The index size at which a segment is rolled.").topic("segment.index.bytes"),
@@ -126,8 +145,6 @@ pub static SETTINGS: &[Setting] = &[
     later("compression.gzip.level", Between(-1, 9), "-1").topic("compression.gzip.level"),
     later("compression.lz4.level", Between(1, 17), "9").topic("compression.lz4.level"),
     later("compression.zstd.level", Between(-131_072, 22), "3").topic("compression.zstd.level"),
-    later("min.insync.replicas", Int(1), "1").topic("min.insync.replicas"),
-    later("unclean.leader.election.enable", Bool, "false").topic("unclean.leader.election.enable"),
     later("log.local.retention.ms", Long(-2), "-2").topic("local.retention.ms"),
     later("log.local.retention.bytes", Long(-2), "-2").topic("local.retention.bytes"),
     later("log.remote.copy.lag.ms", Long(-1), "0").topic("remote.copy.lag.ms"),
@@ -139,21 +156,8 @@ pub static SETTINGS: &[Setting] = &[
     later_on_topics("leader.replication.throttled.replicas", List, ""),
     later_on_topics("follower.replication.throttled.replicas", List, ""),
 
-    later("process.roles", ListOf(&["broker", "controller"]), "broker,controller"),
-    later("controller.quorum.voters", List, ""),
-    later("controller.quorum.bootstrap.servers", List, ""),
-    later("inter.broker.listener.name", Text, ""),
-    later("default.replication.factor", Int(1), "1"),
-    later("offsets.topic.replication.factor", Int(1), "1"),
-    later("auto.leader.rebalance.enable", Bool, "true"),
-    later("leader.imbalance.check.interval.seconds", Long(1), "300"),
-    later("controlled.shutdown.enable", Bool, "true"),
-    later("replica.lag.time.max.ms", Long(0), "30000"),
-    later("broker.heartbeat.interval.ms", Int(1), ""),
-    later("broker.session.timeout.ms", Int(1), ""),
     later("offsets.retention.minutes", Int(1), "10080"),
     later("offsets.retention.check.interval.ms", Long(1), "600000"),
-    later("offsets.commit.timeout.ms", Int(1), "5000"),
     later("transaction.state.log.replication.factor", Int(1), "1"),
     later("transaction.state.log.min.isr", Int(1), "1"),
     later("transaction.state.log.num.partitions", Int(1), "50"),

@@ -24,14 +24,21 @@ pub struct TopicConfig {
     pub compacted: bool,
 }
 
+fn start(text: &str) -> String {
+    text.chars().take(200).collect()
+}
+
+pub fn topic_setting(key: &str) -> Result<&'static Setting, ConfigError> {
+    Setting::for_topic(key).ok_or_else(|| ConfigError::UnknownTopicSetting {
+        key: start(key),
+        hint: error::hint(key, SETTINGS.iter().filter_map(|setting| setting.topic_name)),
+    })
+}
+
 /// Checks a setting for a topic, and returns its value in the usual spelling.
 pub fn check_topic_setting(key: &str, value: &str) -> Result<String, ConfigError> {
     const MAX_VALUE_BYTES: usize = 16 << 10;
-    let start = |text: &str| text.chars().take(200).collect::<String>();
-    let setting = Setting::for_topic(key).ok_or_else(|| ConfigError::UnknownTopicSetting {
-        key: start(key),
-        hint: error::hint(key, SETTINGS.iter().filter_map(|setting| setting.topic_name)),
-    })?;
+    let setting = topic_setting(key)?;
     if value.len() > MAX_VALUE_BYTES {
         return Err(ConfigError::value(key, &start(value), "it is longer than 16 KiB"));
     }

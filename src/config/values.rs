@@ -27,7 +27,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub(super) fn new(name: &'static str, source: Source, value: &str) -> Layer {
+    pub fn new(name: &'static str, source: Source, value: &str) -> Layer {
         Layer { name, source, value: value.to_owned(), factor: 1 }
     }
 
@@ -93,6 +93,10 @@ impl Values {
             self.given.get(name).map(|value| Layer { factor, ..Layer::new(name, Source::Broker, value) })
         });
         given.chain(setting.default.map(|value| Layer::new(name, Source::Default, value))).collect()
+    }
+
+    pub(super) fn is_given(&self, name: &str) -> bool {
+        self.given.contains_key(name)
     }
 
     /// A broker setting's value, empty if it has none.

@@ -1,24 +1,55 @@
 //! Several decisions that commit as one entry.
 
+use std::collections::BTreeMap;
+
+use super::command::{Command, Outcome};
+use super::placement::Load;
+use super::rejection::Rejection;
+use crate::config::ClusterConfig;
 use crate::metadata::{Image, Record};
+use crate::types::{NodeId, StartId};
 
 /// Each decision sees the image as the ones before it leave it.
-pub struct Change {
-    pub(super) image: Image,
-    pub(super) records: Vec<Record>,
+pub struct Change<'a> {
+    pub image: Image,
+    pub records: Vec<Record>,
+    pub config: &'a ClusterConfig,
+    /// The nodes that the controller is in contact with.
+    pub alive: BTreeMap<NodeId, StartId>,
+    /// Counted at the first placement.
+    pub load: Option<BTreeMap<NodeId, Load>>,
 }
 
-impl Change {
-    pub fn new(image: &Image) -> Change {
-        Change { image: image.clone(), records: Vec::new() }
+impl<'a> Change<'a> {
+    pub fn new(image: &Image, config: &'a ClusterConfig, alive: BTreeMap<NodeId, StartId>) -> Change<'a> {
+        Change { image: image.clone(), records: Vec::new(), config, alive, load: None }
     }
 
-    pub fn image(&self) -> &Image {
-        &self.image
-    }
-
-    pub(super) fn push(&mut self, record: Record) {
+    pub fn push(&mut self, record: Record) {
         self.image.apply(&record);
         self.records.push(record);
+    }
+
+    /// A command that is rejected changes nothing.
+    pub fn execute(&mut self, command: Command) -> Result<Outcome, Rejection> {
+        match command {
+            Command::CreateTopic(topic) => return self.create_topic(topic),
+            Command::CreatePartitions { topic, count, manual } => self.create_partitions(&topic, count, manual)?,
+            Command::DeleteTopic(id) => self.delete_topic(id)?,
+            Command::AlterConfigs { topic, edits } => self.alter_configs(&topic, edits)?,
+            Command::AllocateProducerIds => return Ok(Outcome::ProducerIds(self.allocate_producer_ids())),
+            Command::Register(registration) => self.register(registration)?,
+            Command::SetFenced { broker, epoch, fenced } => self.request_fencing(broker, epoch, fenced)?,
+            Command::Unregister(broker) => self.unregister(broker)?,
+            Command::AlterPartition(proposal) => self.alter_partition(proposal)?,
+            Command::ReportLogEnd { partition, leader_epoch, broker, epoch, end } => {
+                self.report_log_end(partition, leader_epoch, (broker, epoch), end)?
+            }
+            Command::Elect { partition, unclean } => self.elect(partition, unclean)?,
+            Command::Reassign { partition, target, may_change_factor } => {
+                self.reassign(partition, target, may_change_factor)?
+            }
+        }
+        Ok(Outcome::Done)
     }
 }

@@ -1,12 +1,31 @@
-//! Changes to the cluster's metadata: pure decisions, and the Raft quorum that makes them durable.
+//! The cluster's metadata: pure decisions about it, the Raft quorum that makes them durable, and the contact between
+//! nodes that tells who is alive.
 
+mod active;
 mod brokers;
 mod change;
+mod command;
+mod contacts;
+mod elections;
+mod joining;
+mod leadership;
+mod messages;
+mod partitions;
+mod peers;
+mod pinging;
+mod placement;
 mod quorum;
+mod reassignments;
+mod rejection;
 mod service;
+mod starts;
+#[cfg(test)]
+mod tests;
 mod topics;
 
-pub use change::Change;
-pub use quorum::QuorumError;
-pub use service::Controller;
-pub use topics::{NewTopic, Placement, TopicError, check_topic_name};
+pub use command::{Command, Edit, NewTopic, Outcome, Placement, Proposal, Restart};
+pub use messages::PeerRequest;
+pub use quorum::{Progress, QuorumError};
+pub use rejection::Rejection;
+pub use service::{Controller, Setup};
+pub use topics::check_topic_name;

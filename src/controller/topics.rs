@@ -1,59 +1,21 @@
 //! Decisions about topics.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::change::Change;
-use crate::config::Overrides;
+use super::command::{Edit, NewTopic, Outcome, Placement};
+use super::rejection::Rejection;
+use crate::config::{check_topic_setting, items};
 use crate::metadata::{PartitionState, Record, Topic};
-use crate::types::{LeaderEpoch, NodeId, TopicId, is_internal_topic};
+use crate::types::{NodeId, TopicId, is_internal_topic};
 
 /// In the whole cluster. Internal topics may go further, so that a full cluster still has its groups.
-const MAX_PARTITIONS: usize = 100_000;
+pub const MAX_PARTITIONS: usize = 100_000;
 const INTERNAL_RESERVE: usize = 10_000;
 const MAX_NAME_CHARS: usize = 249;
-const DEFAULT_REPLICATION_FACTOR: usize = 3;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TopicError {
-    #[error("The topic name is invalid: {0}.")]
-    InvalidName(&'static str),
-    #[error("The topic name collides with the existing topic '{0}'.")]
-    Collision(String),
-    #[error("Topic '{0}' already exists.")]
-    Exists(String),
-    #[error("This server does not host this topic.")]
-    Unknown,
-    #[error("The broker manages this internal topic; changing it would lose committed offsets.")]
-    Internal,
-    #[error("The number of partitions must be more than {0}.")]
-    InvalidPartitions(usize),
-    #[error("A cluster may have at most {MAX_PARTITIONS} partitions.")]
-    TooManyPartitions,
-    #[error("The replication factor is {wanted}, but must be from 1 to the number of brokers, {brokers}.")]
-    InvalidReplicationFactor { wanted: i16, brokers: usize },
-    #[error("The replica assignment is invalid: {0}.")]
-    InvalidAssignment(&'static str),
-}
-
-#[derive(Clone, Debug)]
-pub enum Placement {
-    /// Without a replication factor, the cluster's default.
-    Automatic { partitions: i32, replication_factor: Option<i16> },
-    /// Each partition's replicas, the preferred leader first.
-    Manual(Vec<Vec<NodeId>>),
-}
-
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    pub id: TopicId,
-    pub name: String,
-    pub placement: Placement,
-    pub overrides: Overrides,
-}
 
 /// A topic's name becomes a directory's, so this is also what keeps clients inside the data directory.
-pub fn check_topic_name(name: &str) -> Result<(), TopicError> {
+pub fn check_topic_name(name: &str) -> Result<(), Rejection> {
     let problem = match name {
         "" => "it is empty",
         "." | ".." => "it may not be '.' or '..'",
@@ -64,178 +26,155 @@ pub fn check_topic_name(name: &str) -> Result<(), TopicError> {
         }
         _ => return Ok(()),
     };
-    Err(TopicError::InvalidName(problem))
+    Err(Rejection::InvalidName(problem.to_owned()))
 }
 
-impl Change {
-    /// With `fold_case`, names that differ only in case collide, as their directories would.
-    pub fn create_topic(&mut self, new: NewTopic, fold_case: bool) -> Result<Arc<Topic>, TopicError> {
-        let NewTopic { id, name, placement, overrides } = new;
+fn created(topic: &Topic) -> Outcome {
+    let replication_factor = topic.partitions.first().map_or(0, PartitionState::replication_factor);
+    Outcome::Created { partitions: topic.partitions.len(), replication_factor }
+}
+
+impl Change<'_> {
+    pub(super) fn create_topic(&mut self, new: NewTopic) -> Result<Outcome, Rejection> {
+        let NewTopic { id, name, placement, overrides, fold_case } = new;
         check_topic_name(&name)?;
-        if self.image.topic_named(&name).is_some() {
-            return Err(TopicError::Exists(name));
+        if let Some(repeated) = self.image.topic(id) {
+            return Ok(created(repeated));
+        }
+        if self.image.topic_named(&name).is_some() || self.image.was_deleted_as(&name, id) {
+            return Err(Rejection::Exists(name));
         }
         // Kafka's metric names do not tell dots from underscores.
         let collides = |other: &&str| fold_case || other.replace('.', "_") == name.replace('.', "_");
         if let Some(other) = self.image.names_like(&name).find(collides) {
-            return Err(TopicError::Collision(other.to_owned()));
+            return Err(Rejection::Collision(other.to_owned()));
         }
-        let partitions = self.place(placement, 0, if is_internal_topic(&name) { INTERNAL_RESERVE } else { 0 })?;
-        let topic =
-            Arc::new(Topic { id, recreated: self.image.was_deleted(&name), name: name.into(), overrides, partitions });
-        self.push(Record::CreateTopic(topic.clone()));
-        Ok(topic)
+        let partitions = self.place(placement, &[], is_internal_topic(&name))?;
+        let topic = Topic { id, recreated: self.image.was_deleted(&name), name: name.into(), overrides, partitions };
+        let outcome = created(&topic);
+        self.push(Record::CreateTopic(Arc::new(topic)));
+        Ok(outcome)
     }
 
-    /// Grows a topic to `count` partitions.
-    pub fn create_partitions(
+    pub(super) fn create_partitions(
         &mut self,
         name: &str,
         count: i32,
         manual: Option<Vec<Vec<NodeId>>>,
-    ) -> Result<(), TopicError> {
+    ) -> Result<(), Rejection> {
         let topic = self.changeable(self.image.topic_named(name))?;
         let (existing, replicas) =
-            (topic.partitions.len(), topic.partitions.first().map_or(1, |first| first.replicas.len()));
+            (topic.partitions.len(), topic.partitions.first().map_or(1, |first| first.target().len()));
         let added = count.saturating_sub(existing as i32);
         let placement = match manual {
-            _ if added <= 0 => return Err(TopicError::InvalidPartitions(existing)),
+            _ if added <= 0 => return Err(Rejection::InvalidPartitions(existing)),
             Some(lists) if lists.len() != added as usize || lists.iter().any(|list| list.len() != replicas) => {
-                return Err(TopicError::InvalidAssignment(
+                return Err(Rejection::assignment(
                     "it must list each new partition, with as many replicas as the others",
                 ));
             }
             Some(lists) => Placement::Manual(lists),
             None => Placement::Automatic { partitions: added, replication_factor: Some(replicas as i16) },
         };
-        let partitions = self.place(placement, existing, 0)?;
+        let partitions = self.place(placement, &topic.partitions, false)?;
         self.push(Record::SetPartitions(topic.id, (existing as u32..).zip(partitions).collect()));
         Ok(())
     }
 
-    pub fn delete_topic(&mut self, id: TopicId) -> Result<(), TopicError> {
-        self.changeable(self.image.topic(id)).map(|_| self.push(Record::DeleteTopic(id)))
+    /// The asker has seen the topic, so if it is gone, that may be the work of an earlier copy of this command.
+    pub(super) fn delete_topic(&mut self, id: TopicId) -> Result<(), Rejection> {
+        if let topic @ Some(_) = self.image.topic(id) {
+            self.changeable(topic)?;
+            self.push(Record::DeleteTopic(id));
+        }
+        Ok(())
     }
 
-    fn changeable(&self, topic: Option<&Arc<Topic>>) -> Result<Arc<Topic>, TopicError> {
+    pub(super) fn alter_configs(&mut self, name: &str, edits: Vec<(String, Edit)>) -> Result<(), Rejection> {
+        let topic = self.image.topic_named(name).ok_or(Rejection::Unknown)?;
+        let (id, mut overrides) = (topic.id, topic.overrides.clone());
+        for (key, edit) in edits {
+            let before = overrides.remove(&key);
+            let value = match edit {
+                Edit::Delete => continue,
+                Edit::Set(value) => value,
+                Edit::Append { items: added, by_default } => {
+                    let list = before.unwrap_or(by_default);
+                    let new = items(&added).filter(|item| !items(&list).any(|had| had == *item));
+                    items(&list).chain(new).collect::<Vec<_>>().join(",")
+                }
+                Edit::Subtract { items: removed, by_default } => {
+                    let list = before.unwrap_or(by_default);
+                    items(&list).filter(|item| !items(&removed).any(|gone| gone == *item)).collect::<Vec<_>>().join(",")
+                }
+            };
+            let value =
+                check_topic_setting(&key, &value).map_err(|error| Rejection::InvalidConfig(error.to_string()))?;
+            overrides.insert(key, value);
+        }
+        if overrides != topic.overrides {
+            self.push(Record::SetOverrides(id, overrides));
+            // The ISR may now be large enough to commit, and an unclean election may now be allowed.
+            self.edit_topic(id, |_| true, |draft| draft.set_isr(draft.state.isr.clone()));
+        }
+        Ok(())
+    }
+
+    fn changeable(&self, topic: Option<&Arc<Topic>>) -> Result<Arc<Topic>, Rejection> {
         match topic {
-            None => Err(TopicError::Unknown),
-            Some(topic) if is_internal_topic(&topic.name) => Err(TopicError::Internal),
+            None => Err(Rejection::Unknown),
+            Some(topic) if is_internal_topic(&topic.name) => Err(Rejection::Internal),
             Some(topic) => Ok(topic.clone()),
         }
     }
 
+    fn replication_factor(&self, wanted: Option<i16>, internal: bool) -> Result<usize, Rejection> {
+        let (brokers, expected) = (self.image.brokers().len(), self.image.expected_brokers(self.config.voters.keys()));
+        let wanted = match wanted {
+            None if internal => self.config.offsets_replication_factor.min(expected) as i16,
+            wanted => wanted.unwrap_or(self.config.replication_factor(expected)),
+        };
+        match usize::try_from(wanted) {
+            Ok(factor @ 1..) if factor <= brokers => Ok(factor),
+            Ok(factor @ 1..) if factor <= expected => Err(Rejection::not_yet(format!(
+                "{factor} replicas are wanted, and only {brokers} broker(s) have registered"
+            ))),
+            _ => Err(Rejection::InvalidReplicationFactor { wanted, brokers: expected }),
+        }
+    }
+
     fn place(
-        &self,
+        &mut self,
         placement: Placement,
-        first_index: usize,
-        reserve: usize,
-    ) -> Result<Vec<PartitionState>, TopicError> {
-        let brokers: Vec<NodeId> = self.image.brokers().map(|broker| broker.id).collect();
+        beside: &[PartitionState],
+        internal: bool,
+    ) -> Result<Vec<PartitionState>, Rejection> {
         let count = match &placement {
             Placement::Automatic { partitions, .. } => usize::try_from(*partitions).unwrap_or(0),
             Placement::Manual(lists) => lists.len(),
         };
         if count == 0 {
-            return Err(TopicError::InvalidPartitions(0));
+            return Err(Rejection::InvalidPartitions(0));
         }
-        if self.image.partition_count() + count > MAX_PARTITIONS + reserve {
-            return Err(TopicError::TooManyPartitions);
+        if self.image.partition_count() + count > MAX_PARTITIONS + if internal { INTERNAL_RESERVE } else { 0 } {
+            return Err(Rejection::TooManyPartitions(MAX_PARTITIONS));
         }
         let lists = match placement {
             Placement::Automatic { replication_factor, .. } => {
-                let wanted = replication_factor.unwrap_or(brokers.len().min(DEFAULT_REPLICATION_FACTOR) as i16);
-                if wanted < 1 || wanted as usize > brokers.len() {
-                    return Err(TopicError::InvalidReplicationFactor { wanted, brokers: brokers.len() });
-                }
-                let replicas =
-                    |index| brokers.iter().cycle().skip(index % brokers.len()).take(wanted as usize).copied().collect();
-                (first_index..first_index + count).map(replicas).collect()
+                let factor = self.replication_factor(replication_factor, internal)?;
+                self.place_replicas(vec![Vec::new(); count], factor, beside)
             }
-            Placement::Manual(lists) => {
-                let distinct =
-                    |list: &Vec<NodeId>| list.iter().filter(|id| brokers.contains(id)).collect::<BTreeSet<_>>().len();
-                if lists
-                    .iter()
-                    .any(|list| list.is_empty() || list.len() != lists[0].len() || distinct(list) != list.len())
-                {
-                    return Err(TopicError::InvalidAssignment(
-                        "each partition needs the same number of distinct, registered brokers",
-                    ));
-                }
-                lists
+            Placement::Manual(lists) if lists.iter().any(|list| list.len() != lists[0].len()) => {
+                return Err(Rejection::assignment("each partition needs the same number of replicas"));
             }
+            Placement::Manual(lists) => lists.iter().try_for_each(|list| self.check_replicas(list)).map(|()| lists)?,
         };
-        let state = |replicas: Vec<NodeId>| PartitionState {
-            leader: replicas.first().copied(),
-            isr: replicas.clone(),
-            replicas,
-            leader_epoch: LeaderEpoch(0),
+        let state = |replicas: Vec<NodeId>| {
+            let isr: Vec<NodeId> = replicas.iter().copied().filter(|id| self.image.is_active(*id)).collect();
+            // With no record to lose, any replica may be the first to lead.
+            let elr = if isr.is_empty() { replicas.clone() } else { Vec::new() };
+            PartitionState { leader: isr.first().copied(), isr, elr, replicas, ..PartitionState::default() }
         };
         Ok(lists.into_iter().map(state).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::metadata::Image;
-
-    fn create(change: &mut Change, name: &str, fold_case: bool) -> Result<Arc<Topic>, TopicError> {
-        let placement = Placement::Automatic { partitions: 2, replication_factor: None };
-        change.create_topic(
-            NewTopic { id: TopicId::random(), name: name.to_owned(), placement, overrides: Overrides::new() },
-            fold_case,
-        )
-    }
-
-    fn one_broker() -> Change {
-        let mut change = Change::new(&Image::default());
-        change.register_broker(NodeId(1), None, Vec::new());
-        change
-    }
-
-    #[test]
-    fn names_that_differ_in_case_collide_only_where_their_directories_would() {
-        let mut change = one_broker();
-        create(&mut change, "a.b", false).unwrap();
-        assert_eq!(create(&mut change, "a_b", false), Err(TopicError::Collision("a.b".to_owned())));
-        assert_eq!(create(&mut change, "A.b", true), Err(TopicError::Collision("a.b".to_owned())));
-        create(&mut change, "A.b", false).unwrap();
-    }
-
-    #[test]
-    fn a_full_cluster_still_has_room_for_its_offsets_topic() {
-        let mut change = one_broker();
-        create(&mut change, "a", false).unwrap();
-        change.create_partitions("a", MAX_PARTITIONS as i32, None).unwrap();
-        assert_eq!(create(&mut change, "b", false), Err(TopicError::TooManyPartitions));
-        create(&mut change, crate::types::CONSUMER_OFFSETS_TOPIC, false).unwrap();
-    }
-
-    #[test]
-    fn a_name_that_would_make_the_directory_look_like_kafkas_is_reserved() {
-        assert_eq!(
-            create(&mut one_broker(), "__cluster_metadata", false),
-            Err(TopicError::InvalidName("it is reserved"))
-        );
-    }
-
-    #[test]
-    fn a_snapshot_rebuilds_the_image() {
-        let mut change = one_broker();
-        change.name_cluster("c".to_owned());
-        let first = create(&mut change, "a", false).unwrap();
-        change.delete_topic(first.id).unwrap();
-        assert!(create(&mut change, "a", false).unwrap().recreated && !first.recreated);
-        change.create_partitions("a", 5, None).unwrap();
-        change.allocate_producer_ids();
-        change.register_broker(NodeId(1), None, Vec::new());
-
-        let mut rebuilt = Image::default();
-        change.image.to_records().iter().for_each(|record| rebuilt.apply(record));
-        assert_eq!(rebuilt, change.image);
-        assert_eq!(rebuilt.partition_count(), 5);
-        assert!(rebuilt.topic_named("a").unwrap().partitions.iter().all(|state| state.leader_epoch == LeaderEpoch(1)));
     }
 }

@@ -1,13 +1,14 @@
 //! Finds the shard for a key, and loads shards from their logs.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::sync::OnceCell;
 
 use super::machine::Machine;
-use super::shard::{Shard, Unavailable};
+use super::shard::{Home, Shard, Unavailable};
 use crate::replication::{Partition, Replicas};
 
 /// The partition that holds `key`: Java's string hash, as in Kafka, so that tools can find it.
@@ -21,17 +22,19 @@ type Slot<M> = Arc<OnceCell<Arc<Shard<M>>>>;
 pub struct Coordinator<M: Machine> {
     replicas: Arc<Replicas>,
     topic: &'static str,
+    commit_timeout: Duration,
     new_machine: Box<dyn Fn() -> M + Send + Sync>,
-    shards: RwLock<HashMap<i32, Slot<M>>>,
+    shards: RwLock<BTreeMap<i32, Slot<M>>>,
 }
 
 impl<M: Machine> Coordinator<M> {
     pub fn new(
         replicas: Arc<Replicas>,
         topic: &'static str,
+        commit_timeout: Duration,
         new_machine: impl Fn() -> M + Send + Sync + 'static,
     ) -> Self {
-        Coordinator { replicas, topic, new_machine: Box::new(new_machine), shards: RwLock::default() }
+        Coordinator { replicas, topic, commit_timeout, new_machine: Box::new(new_machine), shards: RwLock::default() }
     }
 
     /// The shard that holds `key`. Waits while it loads, which spares clients a retry.
@@ -52,6 +55,21 @@ impl<M: Machine> Coordinator<M> {
         shards
     }
 
+    /// Ends the shards that have moved away, and loads those that have come. That is not left to their first
+    /// requests, so that the sessions of dead members start to run out.
+    pub async fn follow_leadership(&self) {
+        let mut changes = self.replicas.changes();
+        loop {
+            self.shards.write().retain(|_, slot| {
+                slot.get().filter(|shard| !shard.is_usable()).inspect(|shard| shard.stop()).is_none()
+            });
+            self.shards().await;
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
     /// Ends every shard, so that no timer appends any more. Requests must have ceased.
     pub fn stop(&self) {
         self.shards.read().values().filter_map(|slot| slot.get()).for_each(|shard| shard.stop());
@@ -67,17 +85,25 @@ impl<M: Machine> Coordinator<M> {
         let slot = {
             let mut shards = self.shards.write();
             let slot = shards.entry(index).or_default();
-            if slot.get().is_some_and(|shard| !shard.is_usable()) {
+            if let Some(shard) = slot.get().filter(|shard| !shard.is_usable()) {
+                shard.stop();
                 *slot = Slot::default();
             }
             slot.clone()
         };
         // Boxed, to keep this rare path out of every request's future.
-        let load = || Box::pin(Shard::load(self.replicas.storage.clone(), partition, (self.new_machine)()));
+        let home = Home { storage: self.replicas.storage.clone(), partition, commit_timeout: self.commit_timeout };
+        let load = || Box::pin(Shard::load(home, (self.new_machine)()));
         slot.get_or_try_init(load).await.cloned()
     }
 
     fn partition(&self, index: i32) -> Option<Arc<Partition>> {
-        self.replicas.hosted().named(self.topic).and_then(|topic| topic.partition(index)).ok().cloned()
+        self.replicas
+            .hosted()
+            .named(self.topic)
+            .and_then(|topic| topic.partition(index))
+            .ok()
+            .filter(|it| it.leadership().is_some())
+            .cloned()
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use super::machine::{Machine, Now, Step, Waiter};
 use crate::record::{BatchBuilder, BatchError, MAX_DECOMPRESSED_BYTES};
-use crate::replication::Partition;
-use crate::storage::{Storage, Ticket};
-use crate::types::Timestamp;
+use crate::replication::{Partition, PartitionError, Receipt, WriteError};
+use crate::storage::Storage;
+use crate::types::{LeaderEpoch, Timestamp};
 
 const REPLAY_STEP_BYTES: usize = 1 << 20;
 
@@ -24,17 +25,38 @@ pub enum Unavailable {
     Failed,
 }
 
+impl From<PartitionError> for Unavailable {
+    fn from(error: PartitionError) -> Unavailable {
+        match error {
+            PartitionError::Storage
+            | PartitionError::NotEnoughReplicas
+            | PartitionError::NotEnoughReplicasAfterAppend => Unavailable::Failed,
+            _ => Unavailable::NotCoordinator,
+        }
+    }
+}
+
+/// The partition that holds a shard's records.
+pub(super) struct Home {
+    pub storage: Arc<Storage>,
+    pub partition: Arc<Partition>,
+    pub commit_timeout: Duration,
+}
+
 /// A reply that may leave once the records behind it are committed.
 #[must_use]
 pub struct Held<T> {
     reply: T,
-    ticket: Ticket,
+    home: Arc<Home>,
+    receipt: Receipt,
 }
 
 impl<T> Held<T> {
-    pub async fn release(self, storage: &Storage) -> Result<T, Unavailable> {
-        storage.committed(self.ticket).await.map_err(|_| Unavailable::Failed)?;
-        Ok(self.reply)
+    pub async fn release(self) -> Result<T, Unavailable> {
+        let Held { reply, home, receipt } = self;
+        home.storage.committed(receipt.ticket).await.map_err(|_| Unavailable::Failed)?;
+        timeout(home.commit_timeout, home.partition.replicated(receipt)).await.map_err(|_| Unavailable::Failed)??;
+        Ok(reply)
     }
 }
 
@@ -42,31 +64,30 @@ struct State<M: Machine> {
     machine: M,
     parked: HashMap<Waiter, oneshot::Sender<Held<M::Reply>>>,
     last_waiter: u64,
-    last_ticket: Ticket,
+    /// For all that the machine reflects.
+    receipt: Receipt,
 }
 
+/// It lasts for one leader epoch.
 pub struct Shard<M: Machine> {
-    storage: Arc<Storage>,
-    partition: Arc<Partition>,
+    home: Arc<Home>,
+    epoch: LeaderEpoch,
     /// `None` once the machine is ahead of its log.
     state: Mutex<Option<State<M>>>,
     deadline: watch::Sender<Option<Instant>>,
 }
 
 fn now() -> Now {
-    Now { instant: Instant::now(), wall: Timestamp::now() }
+    Now { instant: tokio::time::Instant::now().into_std(), wall: Timestamp::now() }
 }
 
 impl<M: Machine> Shard<M> {
-    pub async fn load(
-        storage: Arc<Storage>,
-        partition: Arc<Partition>,
-        mut machine: M,
-    ) -> Result<Arc<Shard<M>>, Unavailable> {
-        // An earlier machine may have left appends that are not readable yet.
-        let last_ticket = storage.last_ticket(&partition.log).map_err(|_| Unavailable::Failed)?;
-        storage.committed(last_ticket).await.map_err(|_| Unavailable::Failed)?;
-        let end = partition.high_watermark();
+    /// Replays all of the log, since a leader commits all that it holds. Replies wait until it has.
+    pub(super) async fn load(home: Home, mut machine: M) -> Result<Arc<Shard<M>>, Unavailable> {
+        let Home { storage, partition, .. } = &home;
+        let receipt = partition.receipt(storage)?;
+        storage.committed(receipt.ticket).await.map_err(|_| Unavailable::Failed)?;
+        let end = partition.log.end();
         let replayed = partition.blocking(move |log| {
             let started = now();
             log.check_readable()?;
@@ -80,18 +101,24 @@ impl<M: Machine> Shard<M> {
             })?;
             Ok(machine)
         });
-        let mut machine = replayed.await.map_err(|_| Unavailable::Failed)?;
+        let mut machine = replayed.await?;
         machine.resume(now());
 
         let (deadline, deadlines) = watch::channel(machine.next_deadline());
-        let state = Mutex::new(Some(State { machine, parked: HashMap::new(), last_waiter: 0, last_ticket }));
-        let shard = Arc::new(Shard { storage, partition, state, deadline });
+        let state = Mutex::new(Some(State { machine, parked: HashMap::new(), last_waiter: 0, receipt }));
+        let shard = Arc::new(Shard { home: Arc::new(home), epoch: receipt.epoch, state, deadline });
         tokio::spawn(Shard::keep_time(Arc::downgrade(&shard), deadlines));
         Ok(shard)
     }
 
     pub fn is_usable(&self) -> bool {
-        self.state.lock().is_some()
+        self.state.lock().is_some() && self.home.partition.leadership().is_some_and(|(epoch, _)| epoch == self.epoch)
+    }
+
+    /// Fails while too few replicas are in sync, so that a write which cannot commit is not even begun.
+    pub fn check_writable(&self) -> Result<(), Unavailable> {
+        let (_, has_min_isr) = self.home.partition.leadership().ok_or(Unavailable::NotCoordinator)?;
+        has_min_isr.then_some(()).ok_or(Unavailable::Failed)
     }
 
     /// Ends the machine. Its parked requests fail.
@@ -114,8 +141,8 @@ impl<M: Machine> Shard<M> {
             state.parked.insert(Waiter(state.last_waiter), sender);
             decide(&mut state.machine, step, Waiter(state.last_waiter));
         })?;
-        self.storage.submit();
-        receiver.await.map_err(|_| Unavailable::NotCoordinator)?.release(&self.storage).await
+        self.home.storage.submit();
+        receiver.await.map_err(|_| Unavailable::NotCoordinator)?.release().await
     }
 
     fn step<T>(&self, decide: impl FnOnce(&mut State<M>, &mut Step<M::Reply>) -> T) -> Result<Held<T>, Unavailable> {
@@ -126,25 +153,33 @@ impl<M: Machine> Shard<M> {
         if !step.records.is_empty() {
             let mut batch = BatchBuilder::default();
             step.records.iter().for_each(|record| batch.push(Some(&record.key), record.value.as_deref()));
-            match self.partition.append_state(&self.storage, batch.finish(step.now.wall, None), step.now.wall) {
-                Ok(ticket) => state.last_ticket = ticket,
-                // Storage has reported the cause.
-                Err(_) => {
+            let Home { storage, partition, .. } = &*self.home;
+            match partition.append_state(storage, self.epoch, batch.finish(step.now.wall, None), step.now.wall) {
+                Ok(receipt) => state.receipt = receipt,
+                Err(error) => {
                     *guard = None;
-                    return Err(Unavailable::Failed);
+                    // Storage has reported its own errors.
+                    return Err(if let WriteError::Partition(error) = error {
+                        error.into()
+                    } else {
+                        Unavailable::Failed
+                    });
                 }
             }
         }
-        let ticket = state.last_ticket;
+        let receipt = state.receipt;
         for (waiter, reply) in step.replies {
             // Its client may be gone.
-            let _ = state.parked.remove(&waiter).map(|sender| sender.send(Held { reply, ticket }));
+            let _ = state
+                .parked
+                .remove(&waiter)
+                .map(|sender| sender.send(Held { reply, home: self.home.clone(), receipt }));
         }
         let deadline = state.machine.next_deadline();
         if *self.deadline.borrow() != deadline {
             self.deadline.send_replace(deadline);
         }
-        Ok(Held { reply, ticket })
+        Ok(Held { reply, home: self.home.clone(), receipt })
     }
 
     /// Calls `expire` at each deadline, until the shard is gone.
@@ -160,7 +195,7 @@ impl<M: Machine> Shard<M> {
                 Err(_elapsed) => {
                     let shard = shard.upgrade()?;
                     let _ = shard.run(M::expire).ok()?;
-                    shard.storage.submit();
+                    shard.home.storage.submit();
                 }
             }
         }

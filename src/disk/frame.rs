@@ -41,6 +41,8 @@ pub struct Frames {
     /// Each payload, with its frame's position.
     pub payloads: Vec<(u64, Bytes)>,
     pub end: u64,
+    /// That of the last frame.
+    pub version: u16,
 }
 
 struct Frame {
@@ -73,7 +75,7 @@ impl Stream {
                 return Err(FileError::TooNew { path: path.to_owned(), found: frame.version, known: self.version });
             }
             frames.payloads.push((frames.end, frame.payload));
-            frames.end += frame.size as u64;
+            (frames.end, frames.version) = (frames.end + frame.size as u64, frame.version);
         }
         let end = file.len().min(frames.end as usize);
         let id = self.id.to_be_bytes();

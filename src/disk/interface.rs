@@ -60,6 +60,11 @@ pub trait Disk: Send + Sync {
     /// Excludes other processes until the guard is dropped, or fails with [`io::ErrorKind::WouldBlock`].
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 
+    /// The size of the file system that holds `path`, and how much of it is free, if that is known.
+    fn space(&self, _path: &Path) -> Option<(u64, u64)> {
+        None
+    }
+
     /// A whole file, or `None` if it does not exist.
     fn read(&self, path: &Path) -> io::Result<Option<Bytes>> {
         match self.open(path, Open::Existing) {

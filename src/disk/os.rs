@@ -98,6 +98,10 @@ impl Disk for OsDisk {
         Ok(())
     }
 
+    fn space(&self, path: &Path) -> Option<(u64, u64)> {
+        rustix::fs::statvfs(path).ok().map(|about| (about.f_blocks * about.f_frsize, about.f_bavail * about.f_frsize))
+    }
+
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         let file = options(true).open(path).map_err(failed("open", path))?;
         file.try_lock().map_err(io::Error::from).map_err(failed("lock", path))?;

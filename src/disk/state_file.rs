@@ -27,9 +27,19 @@ pub fn save<T: Serialize>(disk: &dyn Disk, path: &Path, stream: Stream, value: &
 
 /// Returns `None` if the file does not exist.
 pub fn load<T: DeserializeOwned>(disk: &dyn Disk, path: &Path, stream: Stream) -> Result<Option<T>, FileError> {
+    load_with(disk, path, stream, |_, payload| postcard::from_bytes(payload))
+}
+
+/// Like [`load`], for a file whose reading depends on its version.
+pub fn load_with<T>(
+    disk: &dyn Disk,
+    path: &Path,
+    stream: Stream,
+    decode: impl FnOnce(u16, &[u8]) -> postcard::Result<T>,
+) -> Result<Option<T>, FileError> {
     let Some(bytes) = disk.read(path)? else { return Ok(None) };
     let frames = stream.read(path, &bytes)?;
-    let value = frames.payloads.first().and_then(|(_, payload)| postcard::from_bytes(payload).ok());
+    let value = frames.payloads.first().and_then(|(_, payload)| decode(frames.version, payload).ok());
     value.map(Some).ok_or_else(|| FileError::Damaged { path: path.to_owned(), position: 0 })
 }
 

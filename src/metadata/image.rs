@@ -1,16 +1,24 @@
 //! The cluster as of one metadata record. Cloning is cheap, so each change makes a new image.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
+
+use super::partition::PartitionState;
 use super::records::{Broker, Record, Topic};
-use crate::types::{NodeId, ProducerId, TopicId};
+use super::version_1;
+use crate::types::{Endpoint, NodeId, PartitionId, ProducerId, StartId, TopicId};
 
 /// A node removes the files of this many of the last deleted topics; older leftovers it only sets aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
+    /// How many entries of the metadata log it reflects.
+    pub offset: u64,
     cluster_id: Option<Arc<str>>,
+    starts: imbl::OrdMap<NodeId, StartId>,
     brokers: imbl::OrdMap<NodeId, Arc<Broker>>,
     topics: imbl::OrdMap<TopicId, Arc<Topic>>,
     ids: imbl::OrdMap<Arc<str>, TopicId>,
@@ -20,6 +28,7 @@ pub struct Image {
     deleted_names: imbl::OrdMap<Arc<str>, TopicId>,
     partition_count: usize,
     next_producer_id: ProducerId,
+    default_min_isr: Option<usize>,
 }
 
 fn likeness(name: &str) -> String {
@@ -37,6 +46,52 @@ impl Image {
 
     pub fn broker(&self, id: NodeId) -> Option<&Arc<Broker>> {
         self.brokers.get(&id)
+    }
+
+    /// The epoch of a broker that may be in an ISR.
+    pub fn active_epoch(&self, id: NodeId) -> Option<i64> {
+        self.broker(id).filter(|broker| !broker.fenced).map(|broker| broker.epoch)
+    }
+
+    pub fn is_active(&self, id: NodeId) -> bool {
+        self.active_epoch(id).is_some()
+    }
+
+    pub fn start_of(&self, id: NodeId) -> Option<StartId> {
+        self.starts.get(&id).copied()
+    }
+
+    /// Those that have registered, and those of `voters` that have not yet said whether they are brokers.
+    pub fn expected_brokers<'a>(&self, voters: impl Iterator<Item = &'a NodeId>) -> usize {
+        self.brokers.len() + voters.filter(|id| !self.starts.contains_key(id) && !self.brokers.contains_key(id)).count()
+    }
+
+    pub fn has_same_brokers(&self, other: &Image) -> bool {
+        self.brokers == other.brokers
+    }
+
+    /// The topics that were created, changed or deleted since `earlier`, in order.
+    pub fn topics_changed_since(&self, earlier: &Image) -> Vec<TopicId> {
+        if self.default_min_isr != earlier.default_min_isr {
+            return BTreeSet::from_iter(earlier.topics.keys().chain(self.topics.keys()).copied()).into_iter().collect();
+        }
+        let changes = earlier.topics.diff(&self.topics);
+        changes
+            .map(|(DiffItem::Add(id, _) | DiffItem::Remove(id, _) | DiffItem::Update { new: (id, _), .. })| *id)
+            .collect()
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&PartitionState> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    pub fn default_min_isr(&self) -> Option<usize> {
+        self.default_min_isr
+    }
+
+    /// `min.insync.replicas` for a topic, if it or the cluster sets one.
+    pub fn configured_min_isr(&self, topic: &Topic) -> Option<usize> {
+        topic.overrides.get("min.insync.replicas").and_then(|value| value.parse().ok()).or(self.default_min_isr)
     }
 
     /// In name order.
@@ -71,6 +126,10 @@ impl Image {
         self.deleted_names.contains_key(name)
     }
 
+    pub fn was_deleted_as(&self, name: &str, id: TopicId) -> bool {
+        self.deleted_names.get(name) == Some(&id)
+    }
+
     pub fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -82,7 +141,34 @@ impl Image {
     pub fn apply(&mut self, record: &Record) {
         match record {
             Record::ClusterId(id) => self.cluster_id = Some(id.as_str().into()),
-            Record::RegisterBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker.clone()))),
+            Record::NodeStarted(id, start) => drop(self.starts.insert(*id, *start)),
+            Record::SetBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker.clone()))),
+            Record::RemoveBroker(id) => drop(self.brokers.remove(id)),
+            Record::DefaultMinIsr(count) => self.default_min_isr = *count,
+            Record::SetOverrides(id, overrides) => {
+                let Some(topic) = self.topics.get_mut(id).map(Arc::make_mut) else { return };
+                topic.overrides.clone_from(overrides);
+            }
+            Record::RegisterBrokerV1(broker) => {
+                let version_1::Broker { id, epoch, rack, endpoints } = broker.clone();
+                self.apply(&Record::SetBroker(Broker {
+                    id,
+                    epoch,
+                    rack,
+                    endpoints,
+                    peer: Endpoint::default(),
+                    fenced: false,
+                }));
+            }
+            Record::CreateTopicV1(topic) => {
+                let version_1::Topic { id, name, overrides, partitions, recreated } = topic.clone();
+                let partitions = partitions.iter().map(version_1::PartitionState::upgraded).collect();
+                self.apply(&Record::CreateTopic(Arc::new(Topic { id, name, overrides, partitions, recreated })));
+            }
+            Record::SetPartitionsV1(id, changes) => {
+                let changes = changes.iter().map(|(index, state)| (*index, state.upgraded()));
+                self.apply(&Record::SetPartitions(*id, changes.collect()));
+            }
             Record::CreateTopic(topic) => {
                 self.partition_count += topic.partitions.len();
                 self.ids.insert(topic.name.clone(), topic.id);
@@ -124,10 +210,12 @@ impl Image {
     /// Records that build this image from nothing.
     pub fn to_records(&self) -> Vec<Record> {
         let cluster = self.cluster_id().map(|id| Record::ClusterId(id.to_owned()));
-        let brokers = self.brokers().map(|broker| Record::RegisterBroker((**broker).clone()));
+        let brokers = self.brokers().map(|broker| Record::SetBroker((**broker).clone()));
         let deleted = self.deleted.iter().map(|(id, name)| Record::DeletedTopic(*id, name.clone()));
         let topics = self.topics().cloned().map(Record::CreateTopic);
         let producers = Record::NextProducerId(self.next_producer_id);
-        cluster.into_iter().chain(brokers).chain(deleted).chain(topics).chain([producers]).collect()
+        let starts = self.starts.iter().map(|(id, start)| Record::NodeStarted(*id, *start));
+        let rest = [producers, Record::DefaultMinIsr(self.default_min_isr)];
+        cluster.into_iter().chain(starts).chain(brokers).chain(deleted).chain(topics).chain(rest).collect()
     }
 }

@@ -1,10 +1,13 @@
 //! The records of the metadata log. They are stored by position, so changing one needs a new format version.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{Endpoint, LeaderEpoch, NodeId, ProducerId, TopicId};
+use super::partition::PartitionState;
+use super::version_1;
+use crate::types::{Endpoint, NodeId, ProducerId, StartId, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
@@ -12,23 +15,19 @@ pub struct Broker {
     /// Rises with each start.
     pub epoch: i64,
     pub rack: Option<String>,
-    /// An empty host stands for the address that the client reached.
+    /// An empty host stands for any address of the node.
     pub endpoints: Vec<Endpoint>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PartitionState {
-    pub replicas: Vec<NodeId>,
-    pub isr: Vec<NodeId>,
-    pub leader: Option<NodeId>,
-    pub leader_epoch: LeaderEpoch,
+    /// Where followers fetch.
+    pub peer: Endpoint,
+    /// It is starting, stopping or out of reach, so it is in no ISR and clients are not told of it.
+    pub fenced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,
-    pub overrides: std::collections::BTreeMap<String, String>,
+    pub overrides: BTreeMap<String, String>,
     pub partitions: Vec<PartitionState>,
     /// A recently deleted topic had this name.
     pub recreated: bool,
@@ -43,24 +42,22 @@ impl Topic {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     ClusterId(String),
-    RegisterBroker(Broker),
-    CreateTopic(Arc<Topic>),
-    /// Changes partitions by index, or adds them at the end.
-    SetPartitions(TopicId, Vec<(u32, PartitionState)>),
+    RegisterBrokerV1(version_1::Broker),
+    CreateTopicV1(version_1::Topic),
+    SetPartitionsV1(TopicId, Vec<(u32, version_1::PartitionState)>),
     DeleteTopic(TopicId),
     /// Every id below this has been handed out.
     NextProducerId(ProducerId),
     /// Only in snapshots: a topic that was deleted earlier.
     DeletedTopic(TopicId, Arc<str>),
-}
-
-impl Record {
-    /// The topic whose partitions this record adds, changes or removes.
-    pub fn topic(&self) -> Option<TopicId> {
-        match self {
-            Record::CreateTopic(topic) => Some(topic.id),
-            Record::SetPartitions(id, _) | Record::DeleteTopic(id) => Some(*id),
-            _ => None,
-        }
-    }
+    /// The latest start of a node, broker or not.
+    NodeStarted(NodeId, StartId),
+    SetBroker(Broker),
+    RemoveBroker(NodeId),
+    CreateTopic(Arc<Topic>),
+    /// Changes partitions by index, or adds them at the end.
+    SetPartitions(TopicId, Vec<(u32, PartitionState)>),
+    SetOverrides(TopicId, BTreeMap<String, String>),
+    /// For topics that set none. It is here so that the controller and every leader use the same.
+    DefaultMinIsr(Option<usize>),
 }

@@ -16,7 +16,7 @@ const LOCK: &str = "ottla.lock";
 const IDENTITY: &str = "ottla.identity";
 /// This version rises with that of any other format. It is read first, so an older release refuses a newer
 /// directory before it has changed anything.
-const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaDir"), version: 1 };
+const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaDir"), version: 2 };
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Identity {
@@ -44,17 +44,22 @@ impl DataDir {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(NodeError::Locked(path)),
             lock => lock.map_err(unusable)?,
         };
-        let identity: Option<Identity> = state_file::load(disk, &path.join(IDENTITY), STREAM)?;
+        let decode =
+            |version, payload: &[u8]| postcard::from_bytes::<Identity>(payload).map(|identity| (version, identity));
+        let (version, identity) = state_file::load_with(disk, &path.join(IDENTITY), STREAM, decode)?.unzip();
         if let Some(stored) = identity.as_ref().map(|identity| identity.node_id).filter(|stored| *stored != node_id) {
             return Err(NodeError::OtherNode { dir: path, stored, configured: node_id });
+        }
+        if let Some(identity) = identity.as_ref().filter(|_| version < Some(STREAM.version)) {
+            state_file::save(disk, &path.join(IDENTITY), STREAM, identity)?;
         }
         let folds_case = disk.open(&path.join(LOCK.to_uppercase()), Open::Existing).is_ok();
         Ok(DataDir { path, folds_case, identity, _lock: lock })
     }
 
-    /// No start has got as far as `identify`, so the metadata log may be missing.
-    pub fn is_new(&self) -> bool {
-        self.identity.is_none()
+    /// `None` until a start has got as far as `identify`.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.identity.as_ref().map(|identity| identity.cluster_id.as_str())
     }
 
     /// Records whose directory this is, or checks it against the record.

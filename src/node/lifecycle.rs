@@ -4,110 +4,159 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::data_dir::DataDir;
 use super::error::NodeError;
-use crate::api::Broker;
+use crate::api::{self, Broker};
 use crate::config::Config;
-use crate::controller::Controller;
+use crate::controller::{Controller, Restart, Setup};
 use crate::coordinator::Coordinator;
 use crate::disk::{self, Disk};
 use crate::group::Groups;
-use crate::replication::Replicas;
-use crate::server::{self, Server};
+use crate::net::{Network, Tcp};
+use crate::replication::{Replicas, Upkeep};
+use crate::server::{self, Bound, Server};
 use crate::storage::{Durability, Storage, StorageOptions, Workers};
-use crate::types::{CONSUMER_OFFSETS_TOPIC, Endpoint, Timestamp, TopicId};
+use crate::task::{Lane, blocking};
+use crate::types::{CONSUMER_OFFSETS_TOPIC, Endpoint, Timestamp};
 
 /// Descriptors kept back from segments and connections, for everything else.
 const SPARE_FILES: usize = 64;
 
-/// A running broker.
+/// A running broker, controller, or both.
 pub struct Node {
-    /// Each listener as it is bound, and as it is advertised.
+    /// Each listener for clients as it is bound, and as it is advertised.
     pub endpoints: Vec<(Endpoint, Endpoint)>,
     server: Server,
-    loading: JoinSet<()>,
-    broker: Arc<Broker>,
-    workers: Workers,
+    brokering: Option<Brokering>,
+    controller: Arc<Controller>,
+    lane: Lane,
     /// Last, so that the lock outlives everything that writes.
     data_dir: DataDir,
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, NodeError> + Send + 'static,
-) -> Result<T, NodeError> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
+/// The parts that only a broker has.
+struct Brokering {
+    broker: Arc<Broker>,
+    upkeep: Upkeep,
+    coordinating: JoinSet<()>,
+    workers: Workers,
 }
 
 impl Node {
-    /// Returns once the node has recovered its data and serves clients.
+    /// Returns once the node has joined its cluster, recovered its data, and serves clients.
     pub async fn start(config: Config, disk: Arc<dyn Disk>) -> Result<Node, NodeError> {
-        let (node_id, config) = (config.node_id, Arc::new(config));
-        // Ports first: a node that cannot listen leaves no files behind. Early clients wait in the backlog.
+        // Ports first: a node that cannot listen leaves no files behind.
+        let wanted = config.listeners.clone();
+        let listeners =
+            blocking(move || Ok::<_, NodeError>(wanted.iter().map(server::bind).collect::<Result<_, _>>()?)).await?;
+        Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners).await
+    }
+
+    pub(crate) async fn start_on(
+        config: Arc<Config>,
+        disk: Arc<dyn Disk>,
+        network: Arc<dyn Network>,
+        listeners: Vec<Bound>,
+    ) -> Result<Node, NodeError> {
         let (settings, files) = (config.clone(), disk.clone());
-        let (listeners, data_dir) = blocking(move || {
-            let listeners: Vec<_> = settings.listeners.iter().map(server::bind).collect::<Result<_, _>>()?;
-            Ok((listeners, DataDir::claim(&*files, &settings.log_dir, node_id)?))
-        })
-        .await?;
-        let endpoints: Vec<_> =
-            listeners.iter().map(|bound| (bound.endpoint.clone(), bound.advertised.clone())).collect();
+        let data_dir = blocking(move || DataDir::claim(&*files, &settings.log_dir, settings.node_id)).await?;
+        let for_clients = listeners.iter().filter(|bound| !bound.for_controller);
+        let endpoints: Vec<_> = for_clients.map(|bound| (bound.endpoint.clone(), bound.advertised.clone())).collect();
+        let advertised: Vec<Endpoint> = endpoints.iter().map(|(_, advertised)| advertised.clone()).collect();
+        let for_peers =
+            listeners.iter().max_by_key(|it| (it.endpoint.listener == config.cluster.peer_listener, it.for_controller));
+        let own = for_peers.map(|bound| bound.advertised.clone()).unwrap_or_default();
 
-        let controller = Controller::start(disk.clone(), &data_dir.path, node_id, data_dir.is_new()).await?;
-        let advertised = endpoints.iter().map(|(_, advertised)| advertised.clone()).collect();
-        let registered = controller.change(|change| {
-            change.name_cluster(TopicId::random().to_string());
-            change.register_broker(node_id, config.rack.clone(), advertised);
-        });
-        registered.await?;
+        let lane = Lane::new("quorum")?;
+        let (root, cluster) = (data_dir.path.clone(), data_dir.cluster_id().map(str::to_owned));
+        let setup = Setup {
+            config: config.clone(),
+            disk: disk.clone(),
+            root,
+            network: network.clone(),
+            cluster,
+            lane: lane.handle.clone(),
+        };
+        let controller = lane.handle.spawn(Controller::start(setup)).await.map_err(io::Error::from)??;
 
+        // Other nodes are served from now on. Clients wait until there is a broker.
         let descriptors =
             usize::try_from(disk::raise_open_file_limit()).unwrap_or(usize::MAX).saturating_sub(SPARE_FILES);
         let options = storage_options(&config, descriptors / 4);
-        let (settings, image) = (config.clone(), controller.image());
+        let max_connections = config.max_connections.min(descriptors.saturating_sub(2 * options.max_open_files).max(1));
+        let (ready, broker) = watch::channel(None);
+        let served = Arc::new(api::Node { config: config.clone(), controller: controller.clone(), broker });
+        let server = Server::start(listeners, &served, max_connections, &lane.handle)?;
+
+        // Storage is recovered against metadata that is at least as new as anything that it has seen.
+        let (image, restart) = controller.join(&own, &advertised).await?;
+        let (settings, recovered) = (config.clone(), image.clone());
         let (storage, data_dir) = blocking(move || {
-            data_dir.identify(&*disk, image.cluster_id().unwrap_or_default(), node_id)?;
-            let catalog = Replicas::catalog(&settings, &image);
-            Ok((Arc::new(Storage::open(disk, &data_dir.path, options, &catalog, Timestamp::now())?), data_dir))
+            data_dir.identify(&*disk, recovered.cluster_id().unwrap_or_default(), settings.node_id)?;
+            let catalog =
+                Replicas::catalog(&settings, &recovered, matches!(restart, Restart::Founding | Restart::Behind));
+            let storage = settings
+                .cluster
+                .is_broker
+                .then(|| Storage::open(disk, &data_dir.path, options, &catalog, Timestamp::now()));
+            Ok::<_, NodeError>((storage.transpose()?.map(Arc::new), data_dir))
         })
         .await?;
-        let workers = Workers::spawn(storage.clone())?;
+        controller.settle().await?;
 
-        let replicas = Arc::new(Replicas::new(config.clone(), storage));
-        let follower = replicas.clone();
-        controller.subscribe(move |image, changed| follower.apply(image, changed));
-        let group_config = config.groups.clone();
-        let groups =
-            Coordinator::new(replicas.clone(), CONSUMER_OFFSETS_TOPIC, move || Groups::new(group_config.clone()));
-        let max_connections = config.max_connections.min(descriptors.saturating_sub(2 * options.max_open_files).max(1));
-        let broker = Arc::new(Broker::new(config, controller, replicas, groups, data_dir.folds_case));
-
-        // Groups are loaded now, not on first use, so that the sessions of dead members start to run out.
-        let (mut loading, loader) = (JoinSet::new(), broker.clone());
-        loading.spawn(async move { drop(loader.groups.shards().await) });
-        let server = Server::start(listeners, &broker, max_connections)?;
-        Ok(Node { endpoints, server, loading, broker, workers, data_dir })
+        let mut brokering = None;
+        if let Some(storage) = storage {
+            let workers = Workers::spawn(storage.clone())?;
+            let replicas = Arc::new(Replicas::new(config.clone(), storage, &image));
+            let upkeep = Upkeep::start(replicas.clone(), controller.clone(), network);
+            let group_config = config.groups.clone();
+            let new_groups = move || Groups::new(group_config.clone());
+            let groups = Coordinator::new(replicas.clone(), CONSUMER_OFFSETS_TOPIC, config.commit_timeout, new_groups);
+            replicas.wait_for(|image| image.is_active(config.node_id)).await;
+            let broker = Arc::new(Broker::new(config, controller.clone(), replicas, groups, data_dir.folds_case));
+            let coordinator = broker.clone();
+            let coordinating = JoinSet::from_iter([async move { coordinator.groups.follow_leadership().await }]);
+            ready.send_replace(Some(broker.clone()));
+            brokering = Some(Brokering { broker, upkeep, coordinating, workers });
+        }
+        Ok(Node { endpoints, server, brokering, controller, lane, data_dir })
     }
 
     pub fn data_dir(&self) -> &Path {
         &self.data_dir.path
     }
 
-    /// Answers the writes in progress, then syncs everything, so that the next start has nothing to replay.
+    /// Returns if the node finds that it must be stopped, with the reason.
+    pub async fn failed(&self) -> NodeError {
+        NodeError::Quorum(crate::controller::QuorumError::Refused(self.controller.failed().await))
+    }
+
+    /// Hands its leaderships over, answers the writes in progress, then syncs everything, so that the next start has
+    /// nothing to replay.
     pub async fn stop(self) -> Result<(), NodeError> {
-        let Node { server, mut loading, broker, workers, data_dir, .. } = self;
+        let Node { server, mut brokering, controller, lane, data_dir, .. } = self;
+        controller.step_down().await;
+        if let Some(brokering) = brokering.as_mut().filter(|it| it.broker.config.cluster.controlled_shutdown) {
+            brokering.upkeep.hand_over().await;
+        }
         server.stop().await;
-        loading.shutdown().await;
-        broker.groups.stop();
-        broker.controller.stop().await;
-        blocking(move || {
-            drop(workers);
-            let closed = broker.replicas.storage.close(Timestamp::now());
-            drop(data_dir);
-            Ok(closed?)
-        })
-        .await
+        controller.stop().await;
+        if let Some(Brokering { broker, upkeep, mut coordinating, workers }) = brokering {
+            upkeep.stop().await;
+            coordinating.shutdown().await;
+            broker.groups.stop();
+            blocking(move || {
+                drop(workers);
+                broker.replicas.storage.close(Timestamp::now()).map_err(NodeError::from)
+            })
+            .await?;
+        }
+        controller.note_clean_stop().await?;
+        drop((lane, data_dir));
+        Ok(())
     }
 }
 

@@ -18,6 +18,12 @@ pub enum PartitionError {
     UnknownEpoch,
     #[error("the offset is outside the log")]
     OutOfRange,
+    #[error("the new leader does not know yet how much is committed")]
+    NotAvailable,
+    #[error("fewer replicas than min.insync.replicas are in sync")]
+    NotEnoughReplicas,
+    #[error("the ISR has shrunk below min.insync.replicas since the records were stored")]
+    NotEnoughReplicasAfterAppend,
     #[error("the partition's storage is damaged or failing")]
     Storage,
 }
@@ -26,6 +32,7 @@ impl From<ReadError> for PartitionError {
     fn from(error: ReadError) -> PartitionError {
         match error {
             ReadError::Deleted => PartitionError::Deleted,
+            ReadError::Truncating => PartitionError::NotLeader,
             ReadError::OutOfRange => PartitionError::OutOfRange,
             // Storage has reported it.
             ReadError::Offline(_) => PartitionError::Storage,

@@ -1,4 +1,4 @@
-//! The partitions that one consumer reads. A fetch without a session is a session that lasts one request.
+//! The partitions that one consumer or follower reads. A fetch without a session is a session that lasts one request.
 //!
 //! A partition is either due, and looked at by the next fetch, or watched, and left alone until it changes.
 //! So a fetch costs what changed, not what is subscribed.
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::error::PartitionError;
 use super::partition::Partition;
-use super::reading::{self, Reading, Wanted, is_enough};
+use super::reading::{self, Detour, Reader, Reading, Wanted};
 use super::replicas::{Replicas, TopicRef};
 use super::watch::Inbox;
 use crate::types::Offset;
@@ -31,8 +31,8 @@ pub struct FetchLimits {
 pub struct Fetched {
     pub topic: TopicRef,
     pub index: i32,
-    /// The log's start, the high watermark and the records.
-    pub result: Result<(Offset, Offset, Bytes), PartitionError>,
+    /// The log's start, the high watermark, and the records or why there are none.
+    pub result: Result<(Offset, Offset, Result<Bytes, Detour>), PartitionError>,
 }
 
 struct Entry {
@@ -54,7 +54,8 @@ impl Entry {
 
     fn unwatch(&mut self, inbox: &Arc<Inbox>) {
         if let Some(partition) = self.watched.take() {
-            partition.watchers.remove(inbox);
+            partition.consumers.remove(inbox);
+            partition.followers.remove(inbox);
         }
     }
 }
@@ -101,17 +102,23 @@ impl FetchSession {
 
     /// Waits as `limits` allow, and returns the partitions that have records, an error, or offsets that the
     /// client has not heard. With `lasting`, the session is kept ready for another fetch.
-    pub async fn fetch(&mut self, replicas: &Replicas, limits: FetchLimits, lasting: bool) -> Vec<Fetched> {
+    pub async fn fetch(
+        &mut self,
+        replicas: &Replicas,
+        reader: &Reader,
+        limits: FetchLimits,
+        lasting: bool,
+    ) -> Vec<Fetched> {
         let min_bytes = limits.min_bytes.min(limits.max_bytes);
-        let mut readings = self.read_due(replicas, limits.max_bytes).await;
+        let mut readings = self.read_due(replicas, reader, limits.max_bytes).await;
         let mut deadline = None;
-        while !limits.max_wait.is_zero() && !self.slots.is_empty() && !is_enough(&readings, min_bytes, false) {
+        while !limits.max_wait.is_zero() && !self.slots.is_empty() && !self.is_enough(reader, &readings, min_bytes) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + limits.max_wait);
             let mut changed = false;
             let timed_out = loop {
                 for (at, reading) in readings.iter_mut().enumerate() {
                     if let Ok(reading) = reading {
-                        self.watch(self.due[at], reading);
+                        self.watch(reader, self.due[at], reading);
                     }
                 }
                 if timeout_at(deadline, poll_fn(|context| self.inbox.poll_news(context))).await.is_err() {
@@ -120,18 +127,34 @@ impl FetchSession {
                 changed = true;
                 self.take_news();
                 // Records are read again only once there may be enough of them.
-                if self.due.len() > readings.len() || is_enough(&readings, min_bytes, true) {
+                if self.due.len() > readings.len() || may_be_enough(reader, &readings, min_bytes) {
                     break false;
                 }
             };
             if changed {
-                readings = self.read_due(replicas, limits.max_bytes).await;
+                readings = self.read_due(replicas, reader, limits.max_bytes).await;
             }
             if timed_out || Instant::now() >= deadline {
                 break;
             }
         }
-        self.answer(readings, lasting)
+        self.answer(reader, readings, lasting)
+    }
+
+    /// Whether to answer now.
+    fn is_enough(&self, reader: &Reader, readings: &[Result<Reading, PartitionError>], min_bytes: usize) -> bool {
+        let mut total = 0;
+        for (&slot, reading) in self.due.iter().zip(readings) {
+            let Ok(reading @ Reading { detour: None | Some(Detour::Settling), .. }) = reading else { return true };
+            let reported = self.entries[slot].as_ref().and_then(|entry| entry.reported);
+            if matches!(reader, Reader::Follower { serves_consumers: true, .. })
+                && reported != Some((reading.log_start, reading.high_watermark))
+            {
+                return true;
+            }
+            total += reading.available(reading.end);
+        }
+        total >= min_bytes
     }
 
     fn take_news(&mut self) {
@@ -144,58 +167,94 @@ impl FetchSession {
     }
 
     /// One reading for each due partition, in order.
-    async fn read_due(&mut self, replicas: &Replicas, max_bytes: usize) -> Vec<Result<Reading, PartitionError>> {
+    async fn read_due(
+        &mut self,
+        replicas: &Replicas,
+        reader: &Reader,
+        max_bytes: usize,
+    ) -> Vec<Result<Reading, PartitionError>> {
         self.take_news();
         let reads = {
             let hosted = replicas.hosted();
             let due = self.due.iter().filter_map(|&slot| self.entries[slot].as_ref());
-            due.map(|entry| hosted.partition(&entry.topic, entry.index).map(|it| (it.clone(), entry.wanted))).collect()
+            due.map(|entry| reader.look(hosted.topic(&entry.topic)?.partition(entry.index)?, entry.wanted)).collect()
         };
         reading::read_all(reads, max_bytes).await
     }
 
     /// Asks for news of a partition. If it has changed since `reading` last looked, that is news at once.
-    fn watch(&mut self, slot: usize, reading: &mut Reading) {
+    fn watch(&mut self, reader: &Reader, slot: usize, reading: &mut Reading) {
         let Some(entry @ Entry { watched: None, .. }) = &mut self.entries[slot] else { return };
         let partition = entry.watched.insert(reading.partition.clone());
-        partition.watchers.add(&self.inbox, slot);
-        let high_watermark = partition.high_watermark();
-        if mem::replace(&mut reading.seen, high_watermark) != high_watermark || partition.log.check_readable().is_err()
-        {
+        if reader.waits_for_high_watermark() {
+            partition.consumers.add(&self.inbox, slot);
+        }
+        if let Reader::Follower { .. } = reader {
+            partition.followers.add(&self.inbox, slot);
+        }
+        let horizon = reader.horizon(partition);
+        if mem::replace(&mut reading.seen, horizon) != horizon || partition.version() != reading.version {
             self.inbox.post(slot);
         }
     }
 
-    fn answer(&mut self, readings: Vec<Result<Reading, PartitionError>>, lasting: bool) -> Vec<Fetched> {
+    fn answer(
+        &mut self,
+        reader: &Reader,
+        readings: Vec<Result<Reading, PartitionError>>,
+        lasting: bool,
+    ) -> Vec<Fetched> {
         let (mut fetched, mut served) = (Vec::with_capacity(readings.len()), Vec::new());
-        for (slot, mut reading) in mem::take(&mut self.due).into_iter().zip(readings) {
+        for (slot, reading) in mem::take(&mut self.due).into_iter().zip(readings) {
             let Some(entry) = &mut self.entries[slot] else { continue };
-            let offsets = reading.as_ref().map(|it| (it.log_start, it.high_watermark.offset)).map_err(|error| {
-                match (error, &entry.topic) {
-                    (PartitionError::Deleted, TopicRef::Id(_)) => PartitionError::UnknownTopicId,
-                    (error, _) => *error,
-                }
-            });
-            let records = reading.as_mut().map(|it| mem::take(&mut it.records)).unwrap_or_default();
-            let has_records = !records.is_empty();
-            if mem::replace(&mut entry.reported, offsets.ok()) != offsets.ok() || offsets.is_err() || has_records {
+            let mut reading = match (reading, &entry.topic) {
+                (Ok(Reading { detour: Some(Detour::Settling), .. }), _) => Err(PartitionError::NotAvailable),
+                (Err(PartitionError::Deleted), TopicRef::Id(_)) => Err(PartitionError::UnknownTopicId),
+                (other, _) => other,
+            };
+            let offsets = reading.as_ref().map(|it| (it.log_start, it.high_watermark)).map_err(|error| *error);
+            let records =
+                reading.as_mut().map_or(Ok(Bytes::new()), |it| it.detour.map_or(Ok(mem::take(&mut it.records)), Err));
+            let has_content = !records.as_ref().is_ok_and(Bytes::is_empty);
+            if mem::replace(&mut entry.reported, offsets.ok()) != offsets.ok() || offsets.is_err() || has_content {
                 let result = offsets.map(|(log_start, high_watermark)| (log_start, high_watermark, records));
                 fetched.push(Fetched { topic: entry.topic.clone(), index: entry.index, result });
             }
+            // A follower that is not woken by the high watermark looks again until that has caught up.
+            let is_done = |it: &Reading| {
+                it.wanted.offset >= it.end.offset
+                    && (reader.waits_for_high_watermark() || it.high_watermark >= it.end.offset)
+            };
             match &mut reading {
                 _ if !lasting => {}
-                Ok(reading) if entry.wanted.offset >= reading.high_watermark.offset => {
-                    entry.due = false;
-                    self.watch(slot, reading);
-                }
                 // Those that got records go last next time, so that none starves.
-                _ if has_records => served.push(slot),
+                _ if has_content => served.push(slot),
+                Ok(reading) if is_done(reading) => {
+                    entry.due = false;
+                    self.watch(reader, slot, reading);
+                }
                 _ => self.due.push(slot),
             }
         }
         self.due.append(&mut served);
         fetched
     }
+}
+
+/// Whether the partitions have changed so much since their readings that the fetch might be answered.
+fn may_be_enough(reader: &Reader, readings: &[Result<Reading, PartitionError>], min_bytes: usize) -> bool {
+    let mut total = 0;
+    for reading in readings {
+        let Some(reading) = reading.as_ref().ok().filter(|it| it.partition.version() == it.version) else {
+            return true;
+        };
+        let (end, high_watermark) = reader.horizon(&reading.partition);
+        if high_watermark > reading.high_watermark {
+            return true;
+        }
+        total += reading.available(end);
+    }
+    total >= min_bytes
 }
 
 impl Drop for FetchSession {

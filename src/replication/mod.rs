@@ -1,14 +1,21 @@
-//! The partitions on this node: who leads them, what is committed, and the fetches that wait for more.
+//! The partitions on this node, as leader or follower: who is in sync, what is committed, and the requests that wait.
 
 mod error;
 mod fetch_session;
+mod fetcher;
+mod follower;
+mod leader;
+mod lookup;
 mod partition;
 mod reading;
 mod replicas;
+mod upkeep;
 mod watch;
 
 pub use error::PartitionError;
 pub use fetch_session::{FetchLimits, FetchSession, Fetched};
-pub use partition::{OffsetQuery, Partition};
-pub use reading::Wanted;
-pub use replicas::{HostedTopic, Replicas, TopicRef};
+pub use lookup::OffsetQuery;
+pub use partition::{Partition, Receipt, WriteError};
+pub use reading::{Detour, Reader, Wanted};
+pub use replicas::{Hosted, HostedTopic, Replicas, TopicRef};
+pub use upkeep::Upkeep;

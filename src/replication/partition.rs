@@ -1,103 +1,292 @@
-//! One partition that this node leads.
+//! One replica on this node: its role, and the writes that it takes as leader.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Poll, Waker};
 
-use tokio::sync::Semaphore;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::error::PartitionError;
+use super::leader::{Circumstances, Leader};
 use super::watch::Watchers;
-use crate::record::{Rules, ValidBatch};
-use crate::storage::{AppendError, Appended, Found, Log, LogOptions, Position, ReadError, Storage, Ticket};
-use crate::types::{LeaderEpoch, Offset, Timestamp};
+use crate::controller::Proposal;
+use crate::metadata::Image;
+use crate::record::ValidBatch;
+use crate::storage::{AppendError, Appended, Log, LogOptions, Storage, Ticket};
+use crate::types::{LeaderEpoch, NodeId, Offset, Timestamp};
 
-/// What ListOffsets can ask for.
-#[derive(Clone, Copy, Debug)]
-pub enum OffsetQuery {
-    Earliest,
-    Latest,
-    MaxTimestamp,
-    Time(Timestamp),
+pub(super) enum Role {
+    /// The partition has been moved off this node, or deleted.
+    Unassigned,
+    Leaderless,
+    Follower {
+        leader: NodeId,
+        epoch: LeaderEpoch,
+        in_sync: bool,
+        high_watermark: Offset,
+    },
+    Leader(Box<Leader>),
 }
 
-/// A change of epoch or settings makes a new `Partition` on the same log.
-pub struct Partition {
-    pub log: Arc<Log>,
-    pub leader_epoch: LeaderEpoch,
-    pub rules: Rules,
-    pub(super) options: LogOptions,
-    pub(super) watchers: Arc<Watchers>,
+pub(super) struct State {
+    pub role: Role,
+    pub options: LogOptions,
+    /// While the log is being cut: the latest image, which takes effect afterwards.
+    pub truncating: Option<Option<Arc<Image>>>,
+    /// The last epoch that this node led, and how far it committed.
+    last_term: Option<(LeaderEpoch, Offset)>,
+    waiting: Vec<(Offset, Waker)>,
 }
 
-impl Partition {
-    /// Consumers read below this. With this node as the only replica, it is the log's durable end.
-    pub fn high_watermark(&self) -> Position {
-        self.log.durable_end()
-    }
-
-    /// `None` is a client that does not track epochs.
-    pub fn check_epoch(&self, claimed: Option<LeaderEpoch>) -> Result<(), PartitionError> {
-        match claimed {
-            Some(epoch) if epoch < self.leader_epoch => Err(PartitionError::FencedEpoch),
-            Some(epoch) if epoch > self.leader_epoch => Err(PartitionError::UnknownEpoch),
-            _ => Ok(()),
+impl State {
+    pub fn epoch(&self) -> Option<LeaderEpoch> {
+        match &self.role {
+            Role::Leader(leader) => Some(leader.epoch),
+            Role::Follower { epoch, .. } => Some(*epoch),
+            _ => None,
         }
     }
 
+    /// `None` is a client that does not track epochs.
+    pub fn leader(&mut self, claimed: Option<LeaderEpoch>) -> Result<&mut Leader, PartitionError> {
+        let epoch = self.epoch().ok_or(PartitionError::NotLeader)?;
+        match (claimed, &mut self.role) {
+            (Some(claimed), _) if claimed < epoch => Err(PartitionError::FencedEpoch),
+            (Some(claimed), _) if claimed > epoch => Err(PartitionError::UnknownEpoch),
+            (_, Role::Leader(leader)) => Ok(leader),
+            _ => Err(PartitionError::NotLeader),
+        }
+    }
+}
+
+/// Stands for the commit of a log up to `end`: on this node by the ticket, and then on the ISR.
+#[derive(Clone, Copy, Debug)]
+pub struct Receipt {
+    pub ticket: Ticket,
+    pub epoch: LeaderEpoch,
+    pub end: Offset,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Partition(#[from] PartitionError),
+    #[error(transparent)]
+    Log(#[from] AppendError),
+}
+
+/// Its lock comes before its log's.
+pub struct Partition {
+    pub log: Arc<Log>,
+    node: NodeId,
+    pub(super) state: Mutex<State>,
+    /// Counts the changes, other than new records, that a waiting fetch must look at.
+    version: AtomicU64,
+    /// Those who wait for the high watermark, and those who wait for the log's end.
+    pub(super) consumers: Watchers,
+    pub(super) followers: Watchers,
+    pub(super) review_due: Arc<Notify>,
+}
+
+impl Partition {
+    pub(super) fn new(log: Arc<Log>, node: NodeId, options: LogOptions, review_due: Arc<Notify>) -> Arc<Partition> {
+        let state = State { role: Role::Unassigned, options, truncating: None, last_term: None, waiting: Vec::new() };
+        let (version, consumers, followers) = Default::default();
+        let partition =
+            Arc::new(Partition { log, node, state: Mutex::new(state), version, consumers, followers, review_due });
+        let observer = Arc::downgrade(&partition);
+        partition.log.observe(move || {
+            observer.upgrade().inspect(|it| it.advance(it.state.lock(), it.log.check_readable().is_err()));
+        });
+        partition
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.version.load(Ordering::SeqCst)
+    }
+
+    /// Takes the role that `image` gives this node.
+    pub(super) fn assign(&self, image: &Arc<Image>, options: Option<LogOptions>, now: Instant) {
+        let mut state = self.state.lock();
+        state.options = options.unwrap_or(state.options);
+        match &mut state.truncating {
+            Some(deferred) => *deferred = Some(image.clone()),
+            None => self.take_role(state, image, now),
+        }
+    }
+
+    pub(super) fn take_role(&self, mut state: MutexGuard<'_, State>, image: &Image, now: Instant) {
+        let id = self.log.id();
+        let assigned = image.topic(id.topic).and_then(|topic| Some((topic, topic.partition(id.index)?)));
+        let before = std::mem::replace(&mut state.role, Role::Unassigned);
+        if let Role::Leader(leader) = &before {
+            state.last_term = Some((leader.epoch, leader.high_watermark));
+        }
+        let Some((topic, partition)) = assigned.filter(|(_, it)| it.replicas.contains(&self.node)) else {
+            return self.advance(state, true);
+        };
+        let (epoch, mut has_changed) = (partition.leader_epoch, true);
+        state.role = match partition.leader {
+            None => Role::Leaderless,
+            Some(leader) if leader == self.node => {
+                let mut leader = match before {
+                    Role::Leader(leader) if leader.epoch == epoch => leader,
+                    _ => Box::new(Leader::new(leader, epoch, self.log.end().offset, self.log.high_watermark().offset)),
+                };
+                let had_min_isr = leader.has_min_isr;
+                leader.update(partition, partition.min_isr(image.configured_min_isr(topic)), image, now);
+                has_changed = !(had_min_isr && leader.has_min_isr);
+                Role::Leader(leader)
+            }
+            Some(leader) => {
+                let (in_sync, mut high_watermark) = (partition.isr.contains(&self.node), Offset(0));
+                if let Role::Follower { epoch: known, in_sync: was_in_sync, high_watermark: heard, .. } = before
+                    && known == epoch
+                {
+                    (high_watermark, has_changed) = (heard, in_sync != was_in_sync);
+                }
+                Role::Follower { leader, epoch, in_sync, high_watermark }
+            }
+        };
+        self.advance(state, has_changed);
+    }
+
+    /// Raises the high watermark if it can, and wakes those who wait for it. If something else `has_changed`, wakes all.
+    pub(super) fn advance(&self, mut state: MutexGuard<'_, State>, mut has_changed: bool) {
+        let raised = match &mut state.role {
+            Role::Leader(leader) => self.log.raise_high_watermark(leader.limit()).inspect(|&raised| {
+                has_changed |= leader.is_settling();
+                leader.high_watermark = raised;
+            }),
+            Role::Follower { high_watermark, .. } => self.log.raise_high_watermark(*high_watermark),
+            _ => None,
+        };
+        if raised.is_none() && !has_changed {
+            return;
+        }
+        let due = state.waiting.extract_if(.., |(end, _)| has_changed || Some(*end) <= raised);
+        due.for_each(|(_, waker)| waker.wake());
+        if has_changed {
+            self.version.fetch_add(1, Ordering::SeqCst);
+        }
+        drop(state);
+        self.consumers.notify();
+        if has_changed {
+            self.followers.notify();
+        }
+    }
+
+    /// With `needs_min_isr`, a batch that could not be committed is not stored.
     pub fn append(
         &self,
         storage: &Storage,
         batch: ValidBatch,
+        needs_min_isr: bool,
         now: Timestamp,
-    ) -> Result<(Appended, Ticket), AppendError> {
-        storage.append(&self.log, batch, self.leader_epoch, &self.options, now)
+    ) -> Result<(Appended, Receipt), WriteError> {
+        let state = self.state.lock();
+        let options = state.options;
+        self.append_with(state, storage, batch, &options, needs_min_isr, now)
     }
 
-    /// For a coordinator, whose state may be of any size: a batch larger than a segment gets one to itself.
-    pub fn append_state(&self, storage: &Storage, batch: ValidBatch, now: Timestamp) -> Result<Ticket, AppendError> {
-        let options =
-            LogOptions { segment_bytes: self.options.segment_bytes.max(batch.header.size() as u64), ..self.options };
-        storage.append(&self.log, batch, self.leader_epoch, &options, now).map(|(_, ticket)| ticket)
-    }
-
-    /// A search by time decompresses a batch, so it first takes one of `searches`.
-    pub async fn find_offset(
+    /// For a coordinator, whose state is of one epoch, and may be of any size.
+    pub fn append_state(
         &self,
-        query: OffsetQuery,
-        searches: &Arc<Semaphore>,
-    ) -> Result<Option<Found>, PartitionError> {
-        self.log.check_readable()?;
-        let (start, end) = (self.log.start_offset(), self.high_watermark());
-        let at = |offset, epoch| Ok(Some(Found { offset, timestamp: Timestamp::NONE, epoch }));
-        let target = match query {
-            OffsetQuery::Earliest => return at(start, self.log.epoch_at(start).unwrap_or(self.leader_epoch)),
-            OffsetQuery::Latest => return at(end.offset, self.leader_epoch),
-            _ if end.offset == start => return Ok(None),
-            OffsetQuery::MaxTimestamp => None,
-            OffsetQuery::Time(target) => Some(target),
-        };
-        let permit = searches.clone().acquire_owned().await;
-        self.blocking(move |log| {
-            let _permit = permit;
-            target.map_or_else(|| log.find_max_timestamp(end), |target| log.find_by_time(target, end))
+        storage: &Storage,
+        epoch: LeaderEpoch,
+        batch: ValidBatch,
+        now: Timestamp,
+    ) -> Result<Receipt, WriteError> {
+        let mut state = self.state.lock();
+        state.leader(Some(epoch))?;
+        let options = state.options.fitting(batch.header.size());
+        self.append_with(state, storage, batch, &options, false, now).map(|(_, receipt)| receipt)
+    }
+
+    fn append_with(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        storage: &Storage,
+        batch: ValidBatch,
+        options: &LogOptions,
+        needs_min_isr: bool,
+        now: Timestamp,
+    ) -> Result<(Appended, Receipt), WriteError> {
+        let leader = state.leader(None)?;
+        if leader.draining.is_some() || leader.is_cut_off {
+            return Err(PartitionError::NotLeader.into());
+        }
+        if needs_min_isr && !leader.has_min_isr {
+            return Err(PartitionError::NotEnoughReplicas.into());
+        }
+        let (epoch, count) = (leader.epoch, i64::from(batch.header.last_offset_delta()) + 1);
+        let (appended, ticket) = storage.append(&self.log, batch, epoch, options, now)?;
+        leader.appended(appended.base_offset, Instant::now);
+        drop(state);
+        // Followers copy it while this node syncs it.
+        self.followers.notify();
+        Ok((appended, Receipt { ticket, epoch, end: appended.base_offset + count }))
+    }
+
+    /// The receipt for all that the log holds, if this node leads it.
+    pub fn receipt(&self, storage: &Storage) -> Result<Receipt, PartitionError> {
+        let mut state = self.state.lock();
+        let epoch = state.leader(None)?.epoch;
+        let ticket = storage.last_ticket(&self.log).map_err(|_| PartitionError::Storage)?;
+        Ok(Receipt { ticket, epoch, end: self.log.end().offset })
+    }
+
+    /// The epoch in which this node leads, and whether enough replicas are in sync to commit.
+    pub fn leadership(&self) -> Option<(LeaderEpoch, bool)> {
+        self.state.lock().leader(None).ok().map(|leader| (leader.epoch, leader.has_min_isr))
+    }
+
+    /// Waits until the ISR holds the log up to the receipt. After an error, that may still come about.
+    pub async fn replicated(&self, Receipt { epoch, end, .. }: Receipt) -> Result<(), PartitionError> {
+        // The waker stays in the list until the end is reached, or the version changes.
+        let mut registered: Option<(u64, Waker)> = None;
+        poll_fn(|context| {
+            let mut state = self.state.lock();
+            let was_committed = state.last_term.is_some_and(|last| last.0 == epoch && end <= last.1);
+            Poll::Ready(match state.leader(Some(epoch)) {
+                Ok(leader) if end <= leader.high_watermark => Ok(()),
+                Ok(leader) if !leader.has_min_isr => Err(PartitionError::NotEnoughReplicasAfterAppend),
+                Ok(leader) if !leader.is_cut_off => {
+                    if !registered
+                        .as_ref()
+                        .is_some_and(|(then, waker)| *then == self.version() && waker.will_wake(context.waker()))
+                    {
+                        registered = Some((self.version(), context.waker().clone()));
+                        state.waiting.push((end, context.waker().clone()));
+                    }
+                    return Poll::Pending;
+                }
+                _ if was_committed => Ok(()),
+                _ => Err(PartitionError::NotLeader),
+            })
         })
         .await
     }
 
-    /// The greatest epoch not above `epoch` and the offset at which it ends, unless `epoch` is unknown.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Result<Option<(LeaderEpoch, Offset)>, PartitionError> {
-        self.log.check_readable()?;
-        let (found, end) = self.log.end_of_epoch(epoch);
-        // The current epoch exists before it has written anything.
-        let found = if epoch == self.leader_epoch { epoch } else { found };
-        Ok((LeaderEpoch(0)..=self.leader_epoch).contains(&epoch).then_some((found, end)))
+    /// What this leader asks of the controller, and whether it holds writes back.
+    pub(super) fn review(&self, storage: &Storage, circumstances: &Circumstances) -> (Option<Proposal>, bool) {
+        let mut state = self.state.lock();
+        let Ok(leader) = state.leader(None) else { return (None, false) };
+        let (healthy, was_cut_off) = (!storage.has_failed() && self.log.damage().is_none(), leader.is_cut_off);
+        let proposal = leader.review(self.log.id(), self.log.end().offset, healthy, circumstances);
+        let (is_draining, has_changed) = (leader.draining.is_some(), leader.is_cut_off != was_cut_off);
+        self.advance(state, has_changed);
+        (proposal, is_draining)
     }
 
-    /// Runs `work` on a thread that may wait for the disk.
-    pub async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Log) -> Result<T, ReadError> + Send + 'static,
-    ) -> Result<T, PartitionError> {
-        let log = self.log.clone();
-        Ok(tokio::task::spawn_blocking(move || work(&log)).await.map_err(|_| PartitionError::Storage)??)
+    /// Takes no more writes, or takes them again. Returns whether all that can be committed is.
+    pub(super) fn set_draining(&self, since: Option<Instant>) -> bool {
+        let mut state = self.state.lock();
+        let Ok(leader) = state.leader(None) else { return true };
+        leader.draining = since;
+        !leader.has_min_isr || leader.high_watermark == self.log.end().offset
     }
 }

@@ -1,20 +1,23 @@
 //! Keeps this node's partitions in step with the cluster's metadata.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 use foldhash::fast::RandomState;
 use imbl::GenericHashMap;
 use imbl::shared_ptr::DefaultSharedPtr;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use super::error::PartitionError;
 use super::partition::Partition;
-use super::watch::Watchers;
 use crate::config::Config;
 use crate::metadata::{Image, Topic};
 use crate::record::Rules;
 use crate::storage::{Catalog, LogOptions, Storage};
-use crate::types::{PartitionId, TopicId};
+use crate::types::{NodeId, PartitionId, TopicId};
 
 type Map<K> = GenericHashMap<K, Arc<HostedTopic>, RandomState, DefaultSharedPtr>;
 
@@ -27,7 +30,8 @@ pub enum TopicRef {
 
 pub struct HostedTopic {
     pub name: Arc<str>,
-    /// `None` where another node leads.
+    pub rules: Rules,
+    /// `None` where this node has never had a replica.
     partitions: Vec<Option<Arc<Partition>>>,
 }
 
@@ -42,11 +46,14 @@ impl HostedTopic {
     }
 }
 
-/// This node's view of the topics at one moment.
+/// This node's view of the topics at one moment. Its partitions have taken the roles that the image gives them.
 #[derive(Clone, Default)]
 pub struct Hosted {
+    pub image: Arc<Image>,
     by_name: Map<Arc<str>>,
     by_id: Map<TopicId>,
+    /// The partitions that are not on this node alone.
+    shared: imbl::OrdMap<TopicId, Arc<[Arc<Partition>]>>,
 }
 
 impl Hosted {
@@ -58,38 +65,60 @@ impl Hosted {
         self.by_id.get(&id).ok_or(PartitionError::UnknownTopicId)
     }
 
-    pub fn partition(&self, topic: &TopicRef, index: i32) -> Result<&Arc<Partition>, PartitionError> {
+    pub fn topic(&self, topic: &TopicRef) -> Result<&Arc<HostedTopic>, PartitionError> {
         match topic {
-            TopicRef::Name(name) => self.named(name)?.partition(index),
-            TopicRef::Id(id) => self.with_id(*id)?.partition(index),
+            TopicRef::Name(name) => self.named(name),
+            TopicRef::Id(id) => self.with_id(*id),
         }
+    }
+
+    /// In order.
+    pub(super) fn shared(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.shared.values().flat_map(|partitions| partitions.iter())
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.image
+            .topics()
+            .filter_map(|topic| self.by_id.get(&topic.id))
+            .flat_map(|topic| topic.partitions.iter().flatten())
     }
 }
 
 pub struct Replicas {
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     pub storage: Arc<Storage>,
     hosted: ArcSwap<Hosted>,
+    /// The offset of the hosted image.
+    applied: watch::Sender<u64>,
+    pub(super) review_due: Arc<Notify>,
+    /// When each follower last sent a fetch.
+    pub(super) last_fetches: Mutex<BTreeMap<NodeId, Instant>>,
 }
 
 impl Replicas {
-    pub fn new(config: Arc<Config>, storage: Arc<Storage>) -> Replicas {
-        Replicas { config, storage, hosted: ArcSwap::default() }
+    /// `image` is the one that storage was recovered with.
+    pub fn new(config: Arc<Config>, storage: Arc<Storage>, image: &Arc<Image>) -> Replicas {
+        let (hosted, applied, review_due, last_fetches) = Default::default();
+        let replicas = Replicas { config, storage, hosted, applied, review_due, last_fetches };
+        replicas.apply(image);
+        replicas
     }
 
-    /// What storage must recover for this node.
-    pub fn catalog<'a>(config: &Config, image: &'a Image) -> Catalog<'a> {
+    /// What storage must recover. Unless `is_new`, the node has opened its storage before.
+    pub fn catalog<'a>(config: &Config, image: &'a Image, is_new: bool) -> Catalog<'a> {
         let mut catalog = Catalog {
             partitions: Vec::new(),
+            has_held_any: false,
             deleted: image.deleted_topics().collect(),
             deletions_forgotten: image.may_have_forgotten_deletions(),
         };
         for topic in image.topics() {
             let interval = config.values.topic(&topic.overrides).index_interval_bytes;
-            let held = (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&config.node_id));
-            catalog
-                .partitions
-                .extend(held.map(|(index, _)| (PartitionId { topic: topic.id, index }, &*topic.name, interval)));
+            catalog.has_held_any |=
+                !is_new && topic.partitions.iter().any(|state| state.replicas.contains(&config.node_id));
+            let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
+            catalog.partitions.extend(ids.map(|id| (id, &*topic.name, interval)));
         }
         catalog
     }
@@ -99,26 +128,67 @@ impl Replicas {
         self.hosted.load()
     }
 
+    pub fn image(&self) -> Arc<Image> {
+        self.hosted().image.clone()
+    }
+
+    /// Changes with each new image.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.applied.subscribe()
+    }
+
+    /// Waits for an image that `is_wanted`.
+    pub async fn wait_for(&self, is_wanted: impl Fn(&Image) -> bool) {
+        let mut changes = self.changes();
+        while !is_wanted(&self.image()) && changes.changed().await.is_ok() {}
+    }
+
+    pub fn note_fetch(&self, follower: NodeId) {
+        self.last_fetches.lock().insert(follower, Instant::now());
+    }
+
     /// Follows a new image. Calls must not overlap. Does no I/O.
-    pub fn apply(&self, image: &Image, changed: &[TopicId]) {
-        let mut hosted = Hosted::clone(&self.hosted());
+    pub(super) fn apply(&self, image: &Arc<Image>) {
+        let (mut hosted, now) = (Hosted::clone(&self.hosted()), Instant::now());
+        let before = std::mem::replace(&mut hosted.image, image.clone());
+        let changed = image.topics_changed_since(&before);
         // Deletions go first, since they free names.
-        let deleted: Vec<_> =
-            changed.iter().filter(|id| image.topic(**id).is_none()).filter_map(|id| hosted.by_id.remove(id)).collect();
-        for topic in &deleted {
+        for id in changed.iter().filter(|id| image.topic(**id).is_none()) {
+            let Some(topic) = hosted.by_id.remove(id) else { continue };
             hosted.by_name.remove(&topic.name);
-            topic.partitions.iter().flatten().for_each(|partition| self.storage.delete(&partition.log));
+            hosted.shared.remove(id);
+            for partition in topic.partitions.iter().flatten() {
+                self.storage.delete(&partition.log);
+                partition.assign(image, None, now);
+            }
+        }
+        if !image.has_same_brokers(&before) {
+            let unchanged = hosted.shared.iter().filter(|(id, _)| changed.binary_search(id).is_err());
+            unchanged
+                .flat_map(|(_, partitions)| partitions.iter())
+                .for_each(|partition| partition.assign(image, None, now));
         }
         for topic in changed.iter().filter_map(|id| image.topic(*id)) {
-            let updated = Arc::new(self.host(topic, hosted.by_id.get(&topic.id)));
+            let updated = Arc::new(self.host(image, topic, hosted.by_id.get(&topic.id), now));
+            let placed = updated.partitions.iter().zip(&topic.partitions);
+            let shared: Arc<[_]> = placed
+                .filter(|(_, state)| state.replicas != [self.config.node_id])
+                .filter_map(|(it, _)| it.clone())
+                .collect();
+            if shared.is_empty() {
+                hosted.shared.remove(&topic.id)
+            } else {
+                hosted.shared.insert(topic.id, shared)
+            };
             hosted.by_name.insert(topic.name.clone(), updated.clone());
             hosted.by_id.insert(topic.id, updated);
         }
         self.hosted.store(Arc::new(hosted));
+        self.applied.send_replace(image.offset);
     }
 
-    fn host(&self, topic: &Topic, before: Option<&Arc<HostedTopic>>) -> HostedTopic {
-        let config = self.config.values.topic(&topic.overrides);
+    fn host(&self, image: &Arc<Image>, topic: &Topic, before: Option<&Arc<HostedTopic>>, now: Instant) -> HostedTopic {
+        let (config, node) = (self.config.values.topic(&topic.overrides), self.config.node_id);
         let rules = Rules {
             max_batch_bytes: config.max_message_bytes,
             max_decompressed_record_bytes: config.max_decompressed_message_bytes,
@@ -134,20 +204,16 @@ impl Replicas {
             recreated: topic.recreated,
         };
         let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-            (state.leader == Some(self.config.node_id)).then(|| {
-                let (log, watchers) = match before.and_then(|before| before.partition(index).ok()) {
-                    Some(partition) => (partition.log.clone(), partition.watchers.clone()),
-                    None => {
-                        let log = self.storage.log(&topic.name, PartitionId { topic: topic.id, index });
-                        let watchers = Arc::new(Watchers::default());
-                        let told = watchers.clone();
-                        log.observe(move || told.notify());
-                        (log, watchers)
-                    }
-                };
-                Arc::new(Partition { log, leader_epoch: state.leader_epoch, rules, options, watchers })
-            })
+            let id = PartitionId { topic: topic.id, index };
+            let partition = before.and_then(|before| before.partition(index).ok().cloned()).or_else(|| {
+                // Recovery may have found a replica that was moved away while this node was down.
+                let is_assigned = state.replicas.contains(&node);
+                let log =
+                    if is_assigned { self.storage.log(&topic.name, id) } else { self.storage.existing_log(id)? };
+                Some(Partition::new(log, node, options, self.review_due.clone()))
+            });
+            partition.inspect(|partition| partition.assign(image, Some(options), now))
         });
-        HostedTopic { name: topic.name.clone(), partitions: partitions.collect() }
+        HostedTopic { name: topic.name.clone(), rules, partitions: partitions.collect() }
     }
 }

@@ -1,14 +1,24 @@
 //! Tells waiting fetches which of their partitions changed, so that nothing is polled.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 
 /// One fetch session's news: the slots of its partitions that changed.
-#[derive(Default)]
-pub struct Inbox(Mutex<(Vec<usize>, Option<Waker>)>);
+pub struct Inbox(Mutex<(Vec<usize>, Option<Waker>)>, Serial);
+
+/// Sessions are woken oldest first, so that a simulation's order does not depend on addresses.
+type Serial = u64;
+
+impl Default for Inbox {
+    fn default() -> Inbox {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Inbox(Mutex::default(), NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 impl Inbox {
     pub fn take(&self) -> Vec<usize> {
@@ -36,25 +46,21 @@ impl Inbox {
 
 /// The sessions that wait for one partition. Each is told once, and must then watch again.
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<usize, (Arc<Inbox>, usize)>>);
-
-fn key(inbox: &Arc<Inbox>) -> usize {
-    Arc::as_ptr(inbox).addr()
-}
+pub struct Watchers(Mutex<BTreeMap<Serial, (Arc<Inbox>, usize)>>);
 
 impl Watchers {
     pub fn add(&self, inbox: &Arc<Inbox>, slot: usize) {
-        self.0.lock().insert(key(inbox), (inbox.clone(), slot));
+        self.0.lock().insert(inbox.1, (inbox.clone(), slot));
     }
 
     pub fn remove(&self, inbox: &Arc<Inbox>) {
-        self.0.lock().remove(&key(inbox));
+        self.0.lock().remove(&inbox.1);
     }
 
     pub fn notify(&self) {
         let mut watchers = self.0.lock();
-        if !watchers.is_empty() {
-            watchers.drain().for_each(|(_, (inbox, slot))| inbox.post(slot));
+        while let Some((_, (inbox, slot))) = watchers.pop_first() {
+            inbox.post(slot);
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
+use futures_util::stream::{StreamExt, TryStreamExt, poll_fn, select_all};
 use socket2::{Domain, Socket, Type};
 
 use crate::config::Listener;
+use crate::net::{Accepted, Incoming};
 use crate::types::Endpoint;
 
 const BACKLOG: i32 = 4096;
@@ -19,12 +21,13 @@ pub struct BindError {
 }
 
 /// A listener that takes connections into its backlog, but does not serve them yet.
-#[derive(Debug)]
 pub struct Bound {
     /// With the real port, if any free one was asked for.
     pub endpoint: Endpoint,
     pub advertised: Endpoint,
-    pub(super) sockets: Vec<std::net::TcpListener>,
+    pub for_controller: bool,
+    /// Called on the runtime that is to serve it.
+    pub open: Box<dyn FnOnce() -> io::Result<Incoming> + Send>,
 }
 
 pub fn bind(listener: &Listener) -> Result<Bound, BindError> {
@@ -42,7 +45,23 @@ pub fn bind(listener: &Listener) -> Result<Bound, BindError> {
         };
         BindError { endpoint: listener.bind.clone(), cause, advice }
     })?;
-    Ok(Bound { endpoint: Endpoint { port, ..listener.bind.clone() }, advertised: listener.advertised(port), sockets })
+    let (endpoint, advertised) = (Endpoint { port, ..listener.bind.clone() }, listener.advertised(port));
+    let open = move || Ok(select_all(sockets.into_iter().map(incoming).collect::<io::Result<Vec<_>>>()?).boxed());
+    Ok(Bound { endpoint, advertised, for_controller: listener.for_controller, open: Box::new(open) })
+}
+
+fn incoming(socket: std::net::TcpListener) -> io::Result<Incoming> {
+    let socket = tokio::net::TcpListener::from_std(socket)?;
+    let accepted = poll_fn(move |context| socket.poll_accept(context).map(Some)).try_filter_map(|(stream, address)| {
+        // These fail only if the client has gone already.
+        let local_address = stream.set_nodelay(true).and_then(|()| stream.local_addr()).ok();
+        std::future::ready(Ok(local_address.map(|local_address| Accepted {
+            socket: Box::new(stream),
+            address,
+            local_address,
+        })))
+    });
+    Ok(accepted.boxed())
 }
 
 /// Binds each of the host's addresses to one port.

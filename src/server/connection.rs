@@ -67,7 +67,7 @@ pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, client: Client, 
     let mut connection = Connection {
         stream,
         client: &client,
-        inbox: Inbox::new(client.broker.config.max_request_bytes),
+        inbox: Inbox::new(client.node.config.max_request_bytes),
         outbox: Outbox::default(),
         replies: VecDeque::new(),
         in_flight_bytes: 0,
@@ -208,8 +208,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         if self.phase != Phase::Open {
             return false;
         }
-        let (now, max_idle) =
-            (Instant::now(), self.client.broker.config.max_idle.unwrap_or(Duration::from_secs(1 << 30)));
+        let (now, max_idle) = (Instant::now(), self.client.max_idle().unwrap_or(Duration::from_secs(1 << 30)));
         // A client that waits for an answer is not idle.
         if std::mem::take(&mut self.active) || !self.replies.is_empty() {
             self.last_active = now;

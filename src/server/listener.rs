@@ -4,13 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use futures_util::StreamExt;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use super::bind::Bound;
 use super::connection;
-use crate::api::{Broker, Client};
+use crate::api::{Client, Node};
+use crate::net::{Accepted, Incoming};
+
+const MAX_NODE_CONNECTIONS: usize = 4096;
 
 /// Dropping it, like `stop`, ends the listeners and the connections, but does not wait for them.
 pub struct Server {
@@ -20,20 +24,17 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(listeners: Vec<Bound>, broker: &Arc<Broker>, max_connections: usize) -> io::Result<Server> {
+    /// Listeners for the controller are served on `lane`, and have a limit of their own.
+    pub fn start(listeners: Vec<Bound>, node: &Arc<Node>, max_connections: usize, lane: &Handle) -> io::Result<Server> {
         let mut server = Server { accepting: JoinSet::new(), stopping: watch::Sender::new(false) };
-        let slots = Arc::new(Semaphore::new(max_connections));
-        for Bound { endpoint, sockets, .. } in listeners {
-            for socket in sockets {
-                let (socket, name) = (TcpListener::from_std(socket)?, endpoint.listener.as_str().into());
-                server.accepting.spawn(accept(
-                    socket,
-                    name,
-                    broker.clone(),
-                    slots.clone(),
-                    server.stopping.subscribe(),
-                ));
-            }
+        let [for_clients, for_nodes] =
+            [max_connections, MAX_NODE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
+        for Bound { endpoint, for_controller, open, .. } in listeners {
+            let (runtime, slots) =
+                if for_controller { (lane.clone(), &for_nodes) } else { (Handle::current(), &for_clients) };
+            let _entered = runtime.enter();
+            let name = (!for_controller).then(|| endpoint.listener.into());
+            server.accepting.spawn(accept(open()?, name, node.clone(), slots.clone(), server.stopping.subscribe()));
         }
         Ok(server)
     }
@@ -47,18 +48,18 @@ impl Server {
 }
 
 async fn accept(
-    socket: TcpListener,
-    name: Arc<str>,
-    broker: Arc<Broker>,
+    mut incoming: Incoming,
+    name: Option<Arc<str>>,
+    node: Arc<Node>,
     slots: Arc<Semaphore>,
     stopping: watch::Receiver<bool>,
 ) {
-    loop {
-        let (stream, address) = match socket.accept().await {
+    while let Some(accepted) = incoming.next().await {
+        let Accepted { socket, address, local_address } = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors, which trying again at once would not cure.
-                tracing::warn!("cannot accept a connection on {name}: {error}");
+                tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             }
@@ -67,11 +68,9 @@ async fn accept(
             tracing::warn!("{address} must wait: the node is at max.connections, or near its limit on open files");
         }
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
-        // These fail only if the client has gone already.
-        let Ok(local_address) = stream.set_nodelay(true).and_then(|()| stream.local_addr()) else { continue };
-        let (client, stopping) = (Client::new(broker.clone(), name.clone(), address, local_address), stopping.clone());
+        let (client, stopping) = (Client::new(node.clone(), name.clone(), address, local_address), stopping.clone());
         tokio::spawn(async move {
-            connection::serve(stream, client, stopping).await;
+            connection::serve(socket, client, stopping).await;
             drop(slot);
         });
     }

@@ -36,6 +36,14 @@ impl Alarm {
         self.changed.notify_one();
     }
 
+    /// For a simulation, which calls this instead of `wait` each time that `elapsed` has passed.
+    #[cfg(test)]
+    pub fn is_due_after(&self, elapsed: Duration) -> bool {
+        let mut state = self.state.lock();
+        state.delay = state.delay.map(|delay| delay.saturating_sub(elapsed));
+        !state.stopped && state.delay.take_if(|delay| delay.is_zero()).is_some()
+    }
+
     /// Blocks until the alarm rings, and returns false once it is stopped.
     pub fn wait(&self) -> bool {
         let mut state = self.state.lock();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::epochs::Epochs;
+use super::log::Position;
 use super::options::Durability;
 use super::producers::Producers;
 use super::segment::Summary;
@@ -14,7 +15,7 @@ use crate::disk::frame::{FileError, Stream};
 use crate::disk::{Disk, state_file};
 use crate::types::{Offset, PartitionId};
 
-const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 1 };
+const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 2 };
 
 /// A byte in one of a log's segments. Places order as they do in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,6 +53,8 @@ pub struct Checkpoint {
     /// What the commits in that journal guarantee.
     pub durability: Durability,
     pub logs: Vec<(PartitionId, Arc<LogSnapshot>)>,
+    /// One for each log.
+    pub high_watermarks: Vec<Position>,
 }
 
 impl Checkpoint {
@@ -60,7 +63,16 @@ impl Checkpoint {
     }
 
     pub fn load(disk: &dyn Disk, root: &Path) -> Result<Option<Checkpoint>, FileError> {
-        state_file::load(disk, &Checkpoint::path(root), STREAM)
+        state_file::load_with(disk, &Checkpoint::path(root), STREAM, |version, payload| match version {
+            // It ends before the high watermarks.
+            1 => postcard::from_bytes(payload).map(|(generation, durability, logs)| Checkpoint {
+                generation,
+                durability,
+                logs,
+                high_watermarks: Vec::new(),
+            }),
+            _ => postcard::from_bytes(payload),
+        })
     }
 
     pub fn save(&self, disk: &dyn Disk, root: &Path) -> io::Result<()> {

@@ -25,11 +25,18 @@ struct Modelled {
     batches: Vec<(ValidBatch, Ticket)>,
     /// How many of them must survive.
     safe: usize,
+    /// How many of the last ones a retry is sure to find.
+    remembered: usize,
 }
 
 impl Modelled {
     fn new(id: u128) -> Modelled {
-        Modelled { id: PartitionId { topic: TopicId(Uuid::from_u128(id)), index: 0 }, batches: Vec::new(), safe: 0 }
+        Modelled {
+            id: PartitionId { topic: TopicId(Uuid::from_u128(id)), index: 0 },
+            batches: Vec::new(),
+            safe: 0,
+            remembered: 0,
+        }
     }
 
     fn end(&self) -> Offset {
@@ -67,6 +74,7 @@ impl Run {
         let partitions = self.topics.iter().zip(NAMES).map(|(topic, name)| (topic.id, name, LOG.index_interval_bytes));
         let catalog = Catalog {
             partitions: partitions.collect(),
+            has_held_any: !self.topics.is_empty(),
             deleted: self.deleted.clone(),
             deletions_forgotten: self.deleted.len() > 1000,
         };
@@ -91,8 +99,28 @@ impl Run {
         let (appended, ticket) = storage.append(&self.log(storage, topic), batch.clone(), self.epoch, &LOG, NOW)?;
         assert_eq!(appended.base_offset, end);
         batch.header.stamp(end, self.epoch);
-        self.topics[topic].batches.push((batch, ticket));
+        let model = &mut self.topics[topic];
+        model.batches.push((batch, ticket));
+        model.remembered = 5.min(model.remembered + 1);
         Ok(())
+    }
+
+    fn truncate(&mut self, storage: &Storage, topic: usize) -> bool {
+        let (log, model) = (self.log(storage, topic), &mut self.topics[topic]);
+        let most = [5, 30, 200][self.rng.usize(..3)];
+        let offset = Offset((model.end().0 - self.rng.i64(0..most)).max(0));
+        let kept = model.batches.partition_point(|(batch, _)| batch.header.next_offset() <= offset);
+        model.safe = model.safe.min(kept);
+        log.raise_high_watermark(offset + 3);
+        if storage.truncate(&[(log.clone(), offset)], NOW).is_err() {
+            return false;
+        }
+        model.remembered = model.remembered.saturating_sub(model.batches.len() - kept);
+        model.batches.truncate(kept);
+        assert!(log.end().offset == model.end() && log.high_watermark().offset <= model.end());
+        // A new leader writes what follows.
+        self.epoch.0 += 1;
+        true
     }
 
     /// Takes one random step, and returns false once the disk has failed.
@@ -116,6 +144,7 @@ impl Run {
                 self.deleted.insert(self.topics[topic].id.topic);
                 self.topics[topic] = Modelled::new(self.rng.u128(..));
             }
+            90..93 => return self.truncate(storage, topic),
             _ => self.check_reads(storage, topic),
         }
         true
@@ -182,12 +211,13 @@ impl Run {
             assert_eq!((read.ok(), log.damage()), (Some(()), None));
             let model = &mut self.topics[topic];
             assert!(stored.len() >= model.safe, "{} of {} safe batches survived", stored.len(), model.safe);
+            model.remembered = model.remembered.saturating_sub(model.batches.len().saturating_sub(stored.len()));
             model.batches.truncate(stored.len());
             assert!(stored == model.batches.iter().map(|(batch, _)| batch.to_vec()).collect::<Vec<_>>());
             model.batches.iter_mut().for_each(|(_, ticket)| *ticket = Ticket::default());
             // What recovery serves, it has synced.
             model.safe = stored.len();
-            for (batch, _) in model.batches.iter().rev().take(5) {
+            for (batch, _) in model.batches.iter().rev().take(model.remembered) {
                 let (retried, _) = storage.append(&log, batch.clone(), self.epoch, &LOG, NOW).unwrap();
                 assert_eq!(retried.base_offset, batch.header.base_offset());
                 assert_eq!(log.epoch_at(retried.base_offset), Some(batch.header.leader_epoch()));
@@ -242,14 +272,8 @@ impl Run {
     }
 }
 
-/// `OTTLA_SEEDS=17..18` replays a failure, and a wider range searches further.
 fn each_seed(run: impl Fn(u64)) {
-    let seeds = std::env::var("OTTLA_SEEDS").unwrap_or_else(|_| "0..150".to_owned());
-    let (first, end) = seeds.split_once("..").expect("OTTLA_SEEDS is FIRST..END");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(seed))).is_ok();
-        assert!(passed, "replay with OTTLA_SEEDS={seed}..{}", seed + 1);
-    }
+    crate::seeds::each_seed(0..150, run);
 }
 
 #[test]
@@ -309,6 +333,40 @@ fn damage_found_by_a_read_is_never_served() {
     let limit = ReadLimit { end: log.durable_end(), max_bytes: 1000, at_least_one: true };
     assert!(matches!(log.read(Offset(0), limit, Wait::Allowed), Err(ReadError::Offline(_))));
     assert_eq!(log.damage().map(|damage| (damage.path.clone(), damage.position)), Some((path.to_owned(), 0)));
+}
+
+#[test]
+fn a_cut_waits_for_the_readers_of_what_it_would_remove() {
+    let (run, storage) = Run::filled(6);
+    let log = run.log(&storage, 0);
+    let (end, committed) = (log.end(), log.raise_high_watermark(Offset(40)).unwrap());
+    let read = |end| log.read(Offset(0), ReadLimit { end, max_bytes: 1, at_least_one: true }, Wait::Allowed).unwrap();
+    let cut = |offset| storage.truncate(&[(log.clone(), offset)], NOW).map(|()| log.end().offset).unwrap();
+    let (for_a_follower, for_a_consumer) = (read(end), read(log.high_watermark()));
+    assert_eq!(cut(committed), end.offset);
+    drop(for_a_follower);
+    assert_eq!([cut(committed), cut(Offset(0))], [committed; 2]);
+    drop(for_a_consumer);
+    assert_eq!(cut(Offset(0)), Offset(0));
+    assert!(run.disk.list(Path::new("/a-0")).is_err());
+}
+
+#[test]
+fn a_cut_log_has_the_files_of_one_that_never_went_further() {
+    each_seed(|seed| {
+        let (mut run, storage) = Run::filled(seed);
+        assert!(run.truncate(&storage, 0));
+        (0..10).for_each(|_| run.append(&storage, 0).unwrap());
+        for (batch, _) in &run.topics[0].batches {
+            storage.replicate(&run.log(&storage, 2), batch, &LOG, NOW).unwrap();
+        }
+        storage.close(NOW).unwrap();
+        let files = |dir: &str| {
+            let names = run.disk.list(dir.as_ref()).unwrap().into_iter().filter(|entry| entry.name.starts_with('0'));
+            names.map(|it| (run.disk.read(&Path::new(dir).join(&it.name)).unwrap(), it.name)).collect::<Vec<_>>()
+        };
+        assert!(files("/a-0") == files("/c-0"));
+    });
 }
 
 #[test]

@@ -15,6 +15,10 @@ impl Epochs {
         }
     }
 
+    pub fn truncate(&mut self, end: Offset) {
+        self.0.retain(|&(_, start)| start < end);
+    }
+
     /// The epoch that wrote `offset`.
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.0[..self.0.partition_point(|&(_, start)| start <= offset)].last().map(|&(epoch, _)| epoch)

@@ -29,6 +29,8 @@ pub enum AppendError {
     Offline(Arc<Damage>),
     #[error(transparent)]
     Failed(#[from] StorageFailed),
+    #[error("the batch does not continue the log")]
+    Misplaced,
     #[error("the batch has {size} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { size: u64, limit: u64 },
     #[error("producer {producer} sent epoch {epoch} after epoch {current}")]
@@ -43,6 +45,8 @@ pub enum ReadError {
     Deleted,
     #[error("the partition is offline: {0}")]
     Offline(Arc<Damage>),
+    #[error("the log is being truncated")]
+    Truncating,
     #[error("the offset is outside the log")]
     OutOfRange,
     /// Only with [`crate::disk::Wait::Never`]: repeat the read on a thread that may wait.

@@ -114,6 +114,31 @@ impl Indexes {
         }
     }
 
+    /// The indexes as they were after the last indexed batch before `relative_end`, and that batch's position.
+    /// `offsets` and `times` are all of their entries.
+    pub fn rewound(&self, offsets: &[u8], times: &[u8], relative_end: i64) -> (Indexes, u64) {
+        fn before<E: IndexEntry>(bytes: &[u8], keep: impl Fn(&E) -> bool) -> (Index, Option<E>) {
+            let kept = bytes.chunks_exact(E::BYTES).map(E::parse).take_while(keep);
+            let (count, last) = kept.fold((0, None), |(count, _), entry| (count + 1, Some(entry)));
+            (Index { written: Written::of(&bytes[..count * E::BYTES]), pending: None }, last)
+        }
+        let (offsets, indexed) = before(offsets, |entry: &OffsetEntry| entry.relative_offset < relative_end);
+        let (last_offset, position) = indexed.map_or((-1, 0), |entry| (entry.relative_offset, entry.position));
+        // At an indexed batch, the last time entry holds the maximum so far.
+        let (times, max) = before(times, |entry: &TimeEntry| entry.relative_offset <= last_offset);
+        let max_timestamp = max.map_or(Timestamp::NONE, |entry| entry.timestamp);
+        let indexes = Indexes {
+            interval_bytes: self.interval_bytes,
+            offsets,
+            times,
+            max_timestamp,
+            offset_of_max_timestamp: max.map_or(0, |entry| entry.relative_offset as u32),
+            last_indexed_position: position,
+            last_indexed_timestamp: max_timestamp,
+        };
+        (indexes, position)
+    }
+
     pub fn is_full(&self, max_bytes: u64) -> bool {
         self.offsets.size() + OffsetEntry::BYTES as u64 > max_bytes
             || self.times.size() + TimeEntry::BYTES as u64 > max_bytes

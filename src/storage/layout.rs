@@ -116,6 +116,12 @@ impl LogDir {
         self.adopt(false, false)
     }
 
+    /// Removes the directory, as if nothing had ever been written. See [`LogDir::create`].
+    pub fn remove(&self) -> io::Result<()> {
+        self.anchored.store(false, Ordering::Relaxed);
+        if self.created.swap(false, Ordering::Relaxed) { self.disk.remove(&self.path) } else { Ok(()) }
+    }
+
     fn write_label(&self) -> io::Result<()> {
         let (file, text) =
             (self.disk.open(&self.path.join(LABEL), Open::Create)?, format!("{LABEL_PREFIX}{}", self.id.topic));

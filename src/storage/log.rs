@@ -1,10 +1,12 @@
 //! One partition's log: its segments, producers and epochs under one lock.
 
+use std::collections::VecDeque;
 use std::io;
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{LogSnapshot, Place};
 use super::epochs::Epochs;
@@ -12,14 +14,18 @@ use super::error::{AppendError, Damage};
 use super::files::{FileCache, Part, SegmentFiles, Unsynced};
 use super::layout::LogDir;
 use super::options::LogOptions;
+use super::pins::Pins;
 use super::producers::Producers;
 use super::segment::{Segment, Summary};
 use crate::disk::{File, Open};
 use crate::record::{Header, ValidBatch};
 use crate::types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 
+/// Past this many batches above the high watermark, it moves in larger steps.
+const MAX_BOUNDARIES: usize = 16 << 10;
+
 /// A boundary between batches, as an offset and as the bytes that come before it in the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub offset: Offset,
     pub bytes: u64,
@@ -48,8 +54,14 @@ pub(super) struct LogState {
     pub segments: Vec<Segment>,
     pub epochs: Epochs,
     pub producers: Producers,
-    /// Everything before this is committed.
+    /// Everything before this is committed on this node.
     pub durable_end: Position,
+    /// Everything before this is committed on the in-sync replicas.
+    pub high_watermark: Position,
+    /// Where the high watermark can move to, the log's end last.
+    pub boundaries: VecDeque<Position>,
+    /// The files hold more than the log does, so nothing may be read or appended.
+    pub truncating: bool,
     /// The commit round that covers the last append.
     pub last_round: u64,
     /// The log is queued for write-behind.
@@ -81,6 +93,23 @@ impl LogState {
         self.snapshot = None;
     }
 
+    /// Notes that the log now ends after a new batch.
+    fn push_boundary(&mut self) {
+        self.boundaries.truncate(MAX_BOUNDARIES);
+        self.boundaries.push_back(self.end());
+    }
+
+    /// After recovery or a cut, all that the log holds is durable.
+    pub fn settle_end(&mut self, high_watermark: Position) {
+        let end = self.end();
+        self.durable_end = end;
+        self.high_watermark = if high_watermark.offset < end.offset { high_watermark } else { end };
+        self.boundaries.retain(|boundary| boundary.offset < end.offset);
+        if self.high_watermark != end {
+            self.push_boundary();
+        }
+    }
+
     /// The segments changed since the last checkpoint, which are always the last ones.
     fn unsynced(&mut self) -> &mut [Segment] {
         let first = self.segments.partition_point(|segment| !segment.unsynced);
@@ -92,12 +121,13 @@ pub struct Log {
     pub(super) dir: Arc<LogDir>,
     cache: Arc<FileCache>,
     pub(super) state: Mutex<LogState>,
+    pub(super) pins: Pins,
     observer: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Log {
     pub(super) fn new(dir: LogDir, cache: Arc<FileCache>) -> Log {
-        Log { dir: Arc::new(dir), cache, state: Mutex::default(), observer: OnceLock::new() }
+        Log { dir: Arc::new(dir), cache, state: Mutex::default(), pins: Pins::default(), observer: OnceLock::new() }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -113,8 +143,42 @@ impl Log {
         self.state.lock().start_offset()
     }
 
+    #[cfg(test)]
     pub fn durable_end(&self) -> Position {
         self.state.lock().durable_end
+    }
+
+    /// Past the last batch, whether or not that is durable yet.
+    pub fn end(&self) -> Position {
+        self.state.lock().end()
+    }
+
+    pub fn high_watermark(&self) -> Position {
+        self.state.lock().high_watermark
+    }
+
+    /// Raises the high watermark as far as `limit` and the durable end allow, and returns it if it has moved.
+    pub fn raise_high_watermark(&self, limit: Offset) -> Option<Offset> {
+        let mut state = self.state.lock();
+        let limit = limit.min(state.durable_end.offset);
+        let passed = state.boundaries.partition_point(|boundary| boundary.offset <= limit);
+        let reached = state.boundaries.drain(..passed).next_back()?;
+        state.high_watermark = reached;
+        if state.boundaries.is_empty() {
+            state.boundaries.shrink_to(64);
+        }
+        Some(state.high_watermark.offset)
+    }
+
+    /// The epoch that wrote the last batch, and the offset after it.
+    pub fn last_epoch_and_end(&self) -> (Option<LeaderEpoch>, Offset) {
+        let state = self.state.lock();
+        (state.epochs.at(state.end().offset), state.end().offset)
+    }
+
+    /// Whether the log has a directory, or will have one.
+    pub fn exists(&self) -> bool {
+        self.dir.is_created() || !self.state.lock().segments.is_empty()
     }
 
     /// The round that commits everything appended so far.
@@ -157,6 +221,15 @@ impl Log {
         state.segments.push(Segment::new(summary, files, state.end().bytes));
     }
 
+    pub(super) fn check_writable(&self, state: &LogState) -> Result<(), AppendError> {
+        match &state.damage {
+            _ if self.is_deleted() => Err(AppendError::Deleted),
+            Some(damage) => Err(AppendError::Offline(damage.clone())),
+            None if state.truncating => Err(AppendError::Misplaced),
+            None => Ok(()),
+        }
+    }
+
     /// Decides whether `header`'s batch may be stored. `Some` is an earlier copy of it.
     pub(super) fn admit(
         &self,
@@ -164,12 +237,7 @@ impl Log {
         header: &Header,
         options: &LogOptions,
     ) -> Result<Option<Appended>, AppendError> {
-        if self.is_deleted() {
-            return Err(AppendError::Deleted);
-        }
-        if let Some(damage) = &state.damage {
-            return Err(AppendError::Offline(damage.clone()));
-        }
+        self.check_writable(state)?;
         if header.size() as u64 > options.segment_bytes {
             return Err(AppendError::LargerThanSegment { size: header.size() as u64, limit: options.segment_bytes });
         }
@@ -203,6 +271,7 @@ impl Log {
         active.append(batch, file.as_deref())?;
         let file = file.map(|file| (active.files.clone(), file));
         state.observe(header, now);
+        state.push_boundary();
         Ok(Stored { place, wants_file: worth_a_write && file.is_none(), file })
     }
 
@@ -258,9 +327,7 @@ impl Log {
         let mut state = self.flush(Offset(i64::MAX))?;
         for segment in state.unsynced() {
             segment.unsynced = false;
-            let indexes = &segment.summary.indexes;
-            let sizes = [segment.summary.size, indexes.offsets.size(), indexes.times.size()];
-            let used = Part::ALL.into_iter().zip(sizes).filter(|&(_, size)| size > 0);
+            let used = Part::ALL.into_iter().zip(segment.summary.file_sizes()).filter(|&(_, size)| size > 0);
             unsynced.paths.extend(used.map(|(part, _)| segment.files.path(part)));
             unsynced.add_names_of(&segment.files);
         }

@@ -17,6 +17,7 @@ mod journal;
 mod layout;
 mod log;
 mod options;
+mod pins;
 mod producers;
 mod read;
 mod reader;
@@ -25,6 +26,7 @@ mod restore;
 mod scan;
 mod segment;
 mod store;
+mod truncate;
 mod trust;
 mod workers;
 

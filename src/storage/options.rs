@@ -46,3 +46,10 @@ pub struct LogOptions {
     /// An earlier topic had this name, so producers may arrive in mid-sequence.
     pub recreated: bool,
 }
+
+impl LogOptions {
+    /// For a batch that must be taken whatever its size: one larger than a segment gets a segment to itself.
+    pub fn fitting(self, batch_bytes: usize) -> LogOptions {
+        LogOptions { segment_bytes: self.segment_bytes.max(batch_bytes as u64), ..self }
+    }
+}

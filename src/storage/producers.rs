@@ -85,6 +85,25 @@ impl Producers {
         });
     }
 
+    /// Forgets a producer's batches from `end` on, of which `first` is the first, and expects that one next.
+    ///
+    /// The older batches that they displaced are not missed: those were answered before these were sent.
+    pub fn rewind(&mut self, first: Sequenced, end: Offset) {
+        let Some(known) = self.0.get_mut(&first.producer) else { return };
+        known.batches.retain(|batch| batch.base_offset < end);
+        if known.batches.is_empty() {
+            // A batch of no records, which no retry matches.
+            let Sequenced { epoch, first_sequence, .. } = first;
+            known.epoch = epoch;
+            known.batches.push_back(StoredBatch {
+                first_sequence,
+                last_offset_delta: -1,
+                base_offset: end,
+                log_append_time: None,
+            });
+        }
+    }
+
     pub fn expire(&mut self, last_seen_before: Timestamp) {
         self.0.retain(|_, producer| producer.last_seen >= last_seen_before);
     }

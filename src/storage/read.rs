@@ -8,6 +8,7 @@ use super::error::ReadError;
 use super::files::Part;
 use super::log::{Log, LogState, Position};
 use super::reader::{ReadLimit, Reader, Slice, read_buffer};
+use super::segment::Segment;
 use crate::disk::Wait;
 use crate::record::{Batch, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
@@ -24,6 +25,10 @@ impl Log {
     pub fn read(&self, offset: Offset, limit: ReadLimit, wait: Wait) -> Result<Slice, ReadError> {
         let mut state = self.state.lock();
         self.check_state(&state)?;
+        if limit.end.offset > state.end().offset {
+            // The limit was taken before a cut.
+            return Err(ReadError::Truncating);
+        }
         if offset < state.start_offset() || offset > state.end().offset {
             return Err(ReadError::OutOfRange);
         }
@@ -39,9 +44,17 @@ impl Log {
             // So that the read need not stop where the buffer starts. Write-behind meets any error again.
             segment.files.if_open(Part::Log).map(|file| segment.flush(Part::Log, &*file));
         }
-        let reader = Reader::of(segment, wait);
+        let reader = self.reader(segment, wait);
+        let pin =
+            if limit.end.offset > state.high_watermark.offset { &self.pins.uncommitted } else { &self.pins.committed };
         drop(state);
-        self.settle(&reader, reader.read(offset, limit))
+        let slice = self.settle(&reader, reader.read(offset, limit))?;
+        Ok(Slice { records: pin.hold(slice.records), ..slice })
+    }
+
+    /// The caller holds the log's lock.
+    pub(super) fn reader(&self, segment: &Segment, wait: Wait) -> Reader {
+        Reader::of(segment, wait, self.pins.uncommitted.clone())
     }
 
     /// The first record before `end` whose time is at or after `target`. May wait for the device.
@@ -49,7 +62,7 @@ impl Log {
         let state = self.state.lock();
         self.check_state(&state)?;
         let segment = state.segments.iter().find(|segment| segment.summary.indexes.max_timestamp >= target);
-        let Some(reader) = segment.map(|segment| Reader::of(segment, Wait::Allowed)) else { return Ok(None) };
+        let Some(reader) = segment.map(|segment| self.reader(segment, Wait::Allowed)) else { return Ok(None) };
         drop(state);
 
         let mut found = None;
@@ -76,7 +89,7 @@ impl Log {
             state.segments.split_at(state.segments.partition_point(|s| s.summary.end_offset <= end.offset));
         let mut max =
             whole.iter().map(|segment| segment.summary.indexes.max_timestamp).max().unwrap_or(Timestamp::NONE);
-        let partial = rest.first().map(|segment| Reader::of(segment, Wait::Allowed));
+        let partial = rest.first().map(|segment| self.reader(segment, Wait::Allowed));
         drop(state);
         // The segment's own maximum may belong to a batch that is not committed yet.
         if let Some(reader) = partial {
@@ -121,12 +134,13 @@ impl Log {
         match &state.damage {
             _ if self.is_deleted() => Err(ReadError::Deleted),
             Some(damage) => Err(ReadError::Offline(damage.clone())),
+            None if state.truncating => Err(ReadError::Truncating),
             None => Ok(()),
         }
     }
 
     /// Takes the log offline if a read met damage.
-    fn settle<T>(&self, reader: &Reader, result: Result<T, ReadError>) -> Result<T, ReadError> {
+    pub(super) fn settle<T>(&self, reader: &Reader, result: Result<T, ReadError>) -> Result<T, ReadError> {
         match &result {
             Err(_) if self.is_deleted() => return Err(ReadError::Deleted),
             Err(ReadError::Offline(damage)) => self.take_offline(Some(reader.summary.base_offset), damage.clone()),

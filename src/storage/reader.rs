@@ -10,6 +10,7 @@ use super::error::ReadError;
 use super::files::{Part, SegmentFiles};
 use super::index::{Entries, OffsetEntry, TimeEntry};
 use super::log::Position;
+use super::pins::Pin;
 use super::scan::{self, Invalid};
 use super::segment::{Segment, Summary};
 use crate::disk::{Open, Wait};
@@ -99,7 +100,8 @@ pub fn read_buffer(segment: &Segment, offset: Offset, limit: ReadLimit) -> Resul
     let index = Entries { written: Bytes::new(), pending: indexes.offsets.pending() };
     let [floor, _] = index.around(|entry: OffsetEntry| entry.relative_offset <= offset - *base_offset);
     let floor = floor.map_or(0, |entry| entry.position).max(window.start);
-    let range = window.select(&index, floor, offset, (limit.end.bytes - segment.start_bytes).min(*size), limit)?;
+    let range =
+        window.select(&index, floor, offset, limit.end.bytes.saturating_sub(segment.start_bytes).min(*size), limit)?;
     let records = &segment.buffer[(range.start - window.start) as usize..(range.end - window.start) as usize];
     Ok(Slice { records: Bytes::copy_from_slice(records), start_bytes: segment.start_bytes + range.start })
 }
@@ -111,13 +113,14 @@ pub struct Reader {
     start_bytes: u64,
     written: u64,
     wait: Wait,
+    _pin: Pin,
 }
 
 impl Reader {
-    pub fn of(segment: &Segment, wait: Wait) -> Reader {
+    pub fn of(segment: &Segment, wait: Wait, pin: Pin) -> Reader {
         let Segment { summary, files, start_bytes, .. } = segment;
         let (summary, files, written) = (summary.clone(), files.clone(), segment.written());
-        Reader { summary, files, start_bytes: *start_bytes, written, wait }
+        Reader { summary, files, start_bytes: *start_bytes, written, wait, _pin: pin }
     }
 
     fn view(&self, range: Range<u64>) -> Result<Bytes, ReadError> {
@@ -158,7 +161,7 @@ impl Reader {
 
     pub fn read(&self, offset: Offset, limit: ReadLimit) -> Result<Slice, ReadError> {
         let relative_offset = offset - self.summary.base_offset;
-        let end = self.written.min(limit.end.bytes - self.start_bytes);
+        let end = self.written.min(limit.end.bytes.saturating_sub(self.start_bytes));
         let index = self.offset_index(relative_offset)?;
         let [floor, ceiling] = index.around(|entry: OffsetEntry| entry.relative_offset <= relative_offset);
         let from = floor.map_or(0, |entry| entry.position);
@@ -201,6 +204,21 @@ impl Reader {
                 _ => symptom.damage(&self.files).into(),
             },
         }
+    }
+
+    /// The segment's summary as it was when it ended at `end`. All of the segment must be in its files.
+    pub fn summary_before(&self, end: Offset) -> Result<Summary, ReadError> {
+        let Summary { base_offset, indexes, .. } = &self.summary;
+        let offsets = self.index_file(Part::Index, indexes.offsets.written.bytes)?;
+        let times = self.index_file(Part::TimeIndex, indexes.times.written.bytes)?;
+        let (indexes, size) = indexes.rewound(&offsets, &times, end - *base_offset);
+        let mut summary = Summary { base_offset: *base_offset, end_offset: *base_offset, size, indexes };
+        while summary.end_offset < end {
+            let bytes = self.view(summary.size..summary.size + HEADER_BYTES as u64)?;
+            let header = Window { bytes: &bytes, start: summary.size }.header(summary.size);
+            summary.observe(&header.map_err(|invalid| self.diagnose(invalid))?);
+        }
+        Ok(summary)
     }
 
     /// An offset at most one index interval before the first record at or after `target`.

@@ -15,11 +15,13 @@ use crate::disk::Disk;
 use crate::disk::frame::FileError;
 use crate::types::{PartitionId, Timestamp, TopicId};
 
-/// What the cluster's metadata says that this node holds.
+/// What the cluster's metadata says that this node may hold.
 #[derive(Debug, Default)]
 pub struct Catalog<'a> {
     /// Each partition with its topic's name and `index.interval.bytes`.
     pub partitions: Vec<(PartitionId, &'a str, u64)>,
+    /// An earlier start has been given some of them, so there must be a checkpoint.
+    pub has_held_any: bool,
     /// Only the files of these topics may be removed.
     pub deleted: HashSet<TopicId>,
     /// `deleted` lacks some topics that were deleted long ago.
@@ -45,7 +47,7 @@ pub fn recover(
     }
     let mut evidence = match Checkpoint::load(&**disk, root)? {
         Some(checkpoint) => gather(&**disk, root, checkpoint)?,
-        None if catalog.partitions.is_empty() => HashMap::new(),
+        None if !catalog.has_held_any => HashMap::new(),
         None => return Err(FileError::Missing(Checkpoint::path(root))),
     };
 
@@ -60,7 +62,11 @@ pub fn recover(
     // Names are settled, durably, before any is taken again.
     let mut logs = Vec::new();
     for &(id, topic, index_interval_bytes) in &catalog.partitions {
-        let (dir, evidence) = (LogDir::new(disk.clone(), root, topic, id), evidence.remove(&id).unwrap_or_default());
+        let (dir, evidence) = (LogDir::new(disk.clone(), root, topic, id), evidence.remove(&id));
+        if evidence.is_none() && !directories.contains_key(&dir.path) {
+            continue;
+        }
+        let evidence = evidence.unwrap_or_default();
         match directories.get(&dir.path) {
             Some(&Some(other)) if other != id.topic && evidence.relies_on_directory() => {
                 return Err(FileError::Inconsistent(format!(
@@ -107,10 +113,11 @@ pub fn recover(
 }
 
 fn gather(disk: &dyn Disk, root: &Path, checkpoint: Checkpoint) -> Result<HashMap<PartitionId, Evidence>, FileError> {
-    let Checkpoint { generation, durability, logs } = checkpoint;
-    let known = logs
-        .into_iter()
-        .map(|(id, snapshot)| (id, Evidence { committed: snapshot.committed, snapshot, ..Evidence::default() }));
+    let Checkpoint { generation, durability, logs, mut high_watermarks } = checkpoint;
+    high_watermarks.resize(logs.len(), Default::default());
+    let known = logs.into_iter().zip(high_watermarks).map(|((id, snapshot), high_watermark)| {
+        (id, Evidence { committed: snapshot.committed, snapshot, high_watermark, entries: Vec::new() })
+    });
     let mut evidence: HashMap<_, _> = known.collect();
     if let Some(generation) = generation {
         journal::replay(disk, root, generation, |id, entry| {

@@ -12,7 +12,7 @@ use super::error::{Damage, ReadError};
 use super::files::{Part, Unsynced};
 use super::journal::Entry;
 use super::layout::{self, LogDir};
-use super::log::{Log, LogState};
+use super::log::{Log, LogState, Position};
 use super::scan::{self, Invalid};
 use super::segment::{Segment, Summary};
 use crate::disk::{Disk, File, Open, Wait};
@@ -30,6 +30,7 @@ pub struct Evidence {
     pub entries: Vec<Entry>,
     /// The log is known to have been durable up to here.
     pub committed: Place,
+    pub high_watermark: Position,
 }
 
 impl Evidence {
@@ -59,7 +60,7 @@ impl Restorer {
     }
 
     pub fn restore(&mut self, log: &Log, evidence: Evidence, index_interval_bytes: u64) -> io::Result<()> {
-        let Evidence { snapshot, entries, committed } = evidence;
+        let Evidence { snapshot, entries, committed, high_watermark } = evidence;
         replay(&log.dir, &entries)?;
         let sizes = if log.dir.is_created() { list(&log.dir)? } else { Sizes::new() };
 
@@ -74,7 +75,7 @@ impl Restorer {
             .and_then(|()| self.extend(log, &mut state, &sizes, committed, index_interval_bytes));
         match recovered {
             Ok(()) => {
-                state.durable_end = state.end();
+                state.settle_end(high_watermark);
                 *log.state.lock() = state;
             }
             Err(ReadError::Offline(damage)) => {

@@ -33,6 +33,11 @@ impl Summary {
         self.end_offset = header.next_offset();
     }
 
+    /// By [`Part`].
+    pub fn file_sizes(&self) -> [u64; 3] {
+        [self.size, self.indexes.offsets.size(), self.indexes.times.size()]
+    }
+
     pub fn has_room_for(&self, header: &Header, options: &LogOptions) -> bool {
         self.size + header.size() as u64 <= options.segment_bytes
             && header.last_offset() - self.base_offset <= i32::MAX.into()

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::alarm::Alarms;
 use super::backlog::{Backlog, Job};
@@ -18,7 +18,7 @@ use super::error::{AppendError, StorageFailed};
 use super::files::{FileCache, Unsynced};
 use super::journal::{self, Entry, Journal};
 use super::layout::{self, LogDir};
-use super::log::{Appended, Log};
+use super::log::{Appended, Log, LogState};
 use super::options::{Durability, LogOptions, StorageOptions};
 use super::recovery::{self, Catalog};
 use crate::disk::Disk;
@@ -38,7 +38,7 @@ struct Logs {
 }
 
 pub struct Storage {
-    disk: Arc<dyn Disk>,
+    pub(super) disk: Arc<dyn Disk>,
     root: PathBuf,
     options: StorageOptions,
     cache: Arc<FileCache>,
@@ -47,8 +47,8 @@ pub struct Storage {
     /// Logs with something to write behind.
     unwritten: Mutex<Vec<Arc<Log>>>,
     /// Held while directories are created or renamed. Lists the renamed ones that await removal.
-    directories: Mutex<Vec<PathBuf>>,
-    checkpointing: Mutex<()>,
+    pub(super) directories: Mutex<Vec<PathBuf>>,
+    pub(super) checkpointing: Mutex<()>,
     pub(super) alarms: Alarms,
 }
 
@@ -76,7 +76,7 @@ impl Storage {
             checkpointing: Mutex::default(),
             alarms: Alarms::default(),
         };
-        storage.write_checkpoint(now, false)?;
+        storage.write_checkpoint(&storage.checkpointing.lock(), now, false)?;
         Ok(storage)
     }
 
@@ -84,6 +84,25 @@ impl Storage {
     pub fn log(&self, topic: &str, id: PartitionId) -> Arc<Log> {
         let new = || Arc::new(Log::new(LogDir::new(self.disk.clone(), &self.root, topic, id), self.cache.clone()));
         self.logs.lock().live.entry(id).or_insert_with(new).clone()
+    }
+
+    /// The log of a partition, if recovery has found one or it has been asked for since.
+    pub fn existing_log(&self, id: PartitionId) -> Option<Arc<Log>> {
+        self.logs.lock().live.get(&id).cloned()
+    }
+
+    /// The data directory.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The size of the data directory's file system, and how much of it is free. May wait for the device.
+    pub fn space(&self) -> Option<(u64, u64)> {
+        self.disk.space(&self.root)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.commits.check().is_err()
     }
 
     /// Ends a log at once. Its files go in the background.
@@ -108,14 +127,41 @@ impl Storage {
         now: Timestamp,
     ) -> Result<(Appended, Ticket), AppendError> {
         self.commits.check()?;
-        let mut state = log.state.lock();
+        let state = log.state.lock();
         if let Some(original) = log.admit(&state, &batch.header, options)? {
             return Ok((original, Ticket(state.last_round)));
         }
-        let (base_offset, was_checkpointed) =
-            (state.end().offset, state.snapshot.is_some() || state.segments.is_empty());
-        batch.header.stamp(base_offset, epoch);
-        let stored = log.store(&mut state, &batch, options, self.options.write_buffer_bytes, now);
+        batch.header.stamp(state.end().offset, epoch);
+        self.store(log, state, &batch, options, now)
+    }
+
+    /// Stores a batch from the partition's leader as it is. It must start where the log ends.
+    pub fn replicate(
+        &self,
+        log: &Arc<Log>,
+        batch: &ValidBatch,
+        options: &LogOptions,
+        now: Timestamp,
+    ) -> Result<Ticket, AppendError> {
+        self.commits.check()?;
+        let state = log.state.lock();
+        log.check_writable(&state)?;
+        if batch.header.base_offset() != state.end().offset || batch.header.last_offset_delta() < 0 {
+            return Err(AppendError::Misplaced);
+        }
+        self.store(log, state, batch, options, now).map(|(_, ticket)| ticket)
+    }
+
+    fn store(
+        &self,
+        log: &Arc<Log>,
+        mut state: MutexGuard<'_, LogState>,
+        batch: &ValidBatch,
+        options: &LogOptions,
+        now: Timestamp,
+    ) -> Result<(Appended, Ticket), AppendError> {
+        let was_checkpointed = state.snapshot.is_some() || state.segments.is_empty();
+        let stored = log.store(&mut state, batch, options, self.options.write_buffer_bytes, now);
         let stored = stored.map_err(|error| self.commits.fail(error))?;
         let size = batch.header.size();
 
@@ -127,9 +173,9 @@ impl Storage {
             (Some(_), Durability::PageCache) => {}
             (Some((files, file)), Durability::Disk) if size >= self.options.own_sync_bytes => {
                 queue.round.sync_segment(files, file);
-                Entry::encode(&mut queue.round.entries, log.id(), stored.place, &batch, false);
+                Entry::encode(&mut queue.round.entries, log.id(), stored.place, batch, false);
             }
-            _ => Entry::encode(&mut queue.round.entries, log.id(), stored.place, &batch, true),
+            _ => Entry::encode(&mut queue.round.entries, log.id(), stored.place, batch, true),
         }
         queue.round.advance(log, state.end());
         queue.backlog.totals.journaled += (queue.round.entries.len() - entries_before) as u64;
@@ -142,7 +188,7 @@ impl Storage {
 
         state.last_round = ticket.0;
         let appended = Appended {
-            base_offset,
+            base_offset: batch.header.base_offset(),
             log_append_time: batch.header.log_append_time(),
             log_start_offset: state.start_offset(),
         };
@@ -221,25 +267,29 @@ impl Storage {
 
     /// Syncs the segments, so that the journal so far can be recycled.
     pub fn checkpoint(&self, now: Timestamp) -> Result<(), StorageFailed> {
-        self.guarded(|| self.write_checkpoint(now, false))
+        self.guarded(|| self.write_checkpoint(&self.checkpointing.lock(), now, false))
     }
 
     /// The last checkpoint, after which no journal is needed. Appends must have ceased.
     pub fn close(&self, now: Timestamp) -> Result<(), StorageFailed> {
         self.commit()?;
         self.guarded(|| {
-            self.write_checkpoint(now, true)?;
+            self.write_checkpoint(&self.checkpointing.lock(), now, true)?;
             (0..2).try_for_each(|turn| self.disk.remove(&journal::path(&self.root, turn)))
         })
     }
 
-    fn guarded(&self, job: impl FnOnce() -> io::Result<()>) -> Result<(), StorageFailed> {
+    pub(super) fn guarded(&self, job: impl FnOnce() -> io::Result<()>) -> Result<(), StorageFailed> {
         self.commits.check()?;
         job().map_err(|error| self.commits.fail(error))
     }
 
-    fn write_checkpoint(&self, now: Timestamp, last: bool) -> io::Result<()> {
-        let _one_at_a_time = self.checkpointing.lock();
+    pub(super) fn write_checkpoint(
+        &self,
+        _checkpointing: &MutexGuard<'_, ()>,
+        now: Timestamp,
+        last: bool,
+    ) -> io::Result<()> {
         // First, so that every batch of the old generation is in the snapshots.
         let generation = self.commits.writer.lock().journal.next_generation();
         self.commits.queue.lock().backlog.begin(Job::Checkpoint);
@@ -248,10 +298,15 @@ impl Storage {
         let live: Vec<Arc<Log>> = self.logs.lock().live.values().cloned().collect();
         self.free_names(&mut removable)?;
         let expired_before = Timestamp(now.0.saturating_sub(self.options.producer_expiration_ms));
-        let (mut logs, mut unsynced) = (Vec::new(), Unsynced::default());
+        let (mut logs, mut high_watermarks, mut unsynced) = (Vec::new(), Vec::new(), Unsynced::default());
         for log in live {
+            // First, so that it is not past the snapshot.
+            let high_watermark = log.high_watermark();
             let snapshot = unless_deleted(&log, || log.snapshot(expired_before, &mut unsynced))?;
-            logs.extend(snapshot.filter(|snapshot| !snapshot.is_empty()).map(|snapshot| (log.id(), snapshot)));
+            if let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_empty()) {
+                logs.push((log.id(), snapshot));
+                high_watermarks.push(high_watermark);
+            }
         }
         let deleted = mem::take(&mut *removable);
         drop(removable);
@@ -261,14 +316,15 @@ impl Storage {
         drop(self.commits.writer.lock());
         self.commits.check().map_err(io::Error::other)?;
         let generation = (!last).then_some(generation);
-        Checkpoint { generation, durability: self.options.durability, logs }.save(&*self.disk, &self.root)?;
+        Checkpoint { generation, durability: self.options.durability, logs, high_watermarks }
+            .save(&*self.disk, &self.root)?;
         self.commits.finish(self.commits.queue.lock(), Job::Checkpoint);
         deleted.iter().try_for_each(|dir| self.disk.remove(dir))
     }
 
     /// Renames the directories of deleted logs. Callers list the logs that they will write first: a log that
     /// reuses a name is younger than the deletion that frees it.
-    fn free_names(&self, removable: &mut Vec<PathBuf>) -> io::Result<()> {
+    pub(super) fn free_names(&self, removable: &mut Vec<PathBuf>) -> io::Result<()> {
         let retired = mem::take(&mut self.logs.lock().retired);
         let before = removable.len();
         for log in retired.iter().filter(|log| log.dir.is_created()) {
@@ -282,7 +338,7 @@ impl Storage {
 }
 
 /// A log may be deleted at any moment, and then neither its files nor their errors matter.
-fn unless_deleted<T>(log: &Log, work: impl FnOnce() -> io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn unless_deleted<T>(log: &Log, work: impl FnOnce() -> io::Result<T>) -> io::Result<Option<T>> {
     match (!log.is_deleted()).then(work).transpose() {
         Err(_) if log.is_deleted() => Ok(None),
         other => other,

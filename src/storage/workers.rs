@@ -37,11 +37,28 @@ impl Workers {
         let mut workers = Workers { storage, threads: Vec::new() };
         for (name, alarm, job) in JOBS {
             let storage = workers.storage.clone();
+            #[cfg(test)]
+            if crate::task::is_simulated() {
+                tokio::spawn(simulate(storage, alarm, job));
+                continue;
+            }
             // Storage has reported the failure that ends a thread, and refuses writes from then on.
             let run = move || while alarm(&storage.alarms).wait() && job(&storage).is_ok() {};
             workers.threads.push(thread::Builder::new().name(name.to_owned()).spawn(run)?);
         }
         Ok(workers)
+    }
+}
+
+#[cfg(test)]
+async fn simulate(storage: Arc<Storage>, alarm: AlarmOf, job: Job) {
+    loop {
+        let started = tokio::time::Instant::now();
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        crate::task::simulated_disk_delay().await;
+        if alarm(&storage.alarms).is_due_after(started.elapsed()) && job(&storage).is_err() {
+            return;
+        }
     }
 }
 

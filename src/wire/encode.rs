@@ -20,7 +20,7 @@ pub struct Response {
     pub splices: Vec<(usize, Bytes)>,
 }
 
-fn unencodable(error: impl ToString) -> WireError {
+pub(super) fn unencodable(error: impl ToString) -> WireError {
     WireError::Unencodable(error.to_string())
 }
 
@@ -33,7 +33,7 @@ impl Response {
         Ok(Response { bytes, splices: Vec::new() })
     }
 
-    fn finish(mut self) -> Result<Response, WireError> {
+    pub(super) fn finish(mut self) -> Result<Response, WireError> {
         let size = self.bytes.len() - 4 + self.splices.iter().map(|(_, records)| records.len()).sum::<usize>();
         self.bytes[..4].copy_from_slice(&i32::try_from(size).map_err(unencodable)?.to_be_bytes());
         Ok(self)
@@ -66,8 +66,12 @@ pub fn encode<R: Encodable + HeaderVersion>(envelope: Envelope, body: R) -> Resu
     response.finish()
 }
 
-/// Like [`encode`], but splices large records in. Neither the answer nor a partition with records may have tags.
+/// Like [`encode`], but splices large records in. A partition with records may have no tags.
 pub fn encode_fetch(envelope: Envelope, mut body: FetchResponse) -> Result<Response, WireError> {
+    // Leader hints are tags, and rare.
+    if !body.node_endpoints.is_empty() {
+        return encode(envelope, body);
+    }
     let version = envelope.version;
     let mut response = Response::start::<FetchResponse>(envelope)?;
     let topics = std::mem::take(&mut body.responses);

@@ -14,6 +14,10 @@ pub enum WireError {
     Unsupported { api: String, version: i16 },
     #[error("its {api} version {version} request is malformed, or has too many elements or too long a string: {cause}")]
     Malformed { api: String, version: i16, cause: String },
+    #[error("it sent {0}, but this listener is only for other nodes; connect to a listener for clients")]
+    ControllerListener(String),
+    #[error("this node has not finished starting")]
+    NotStarted,
     #[error("its answer cannot be encoded: {0}")]
     Unencodable(String),
     #[error("its Produce with acks=0 failed, and closing is the only way to say so: {0}")]
@@ -21,7 +25,7 @@ pub enum WireError {
 }
 
 /// The API's name, for messages.
-pub(super) fn api_name(key: i16) -> String {
+pub fn api_name(key: i16) -> String {
     kafka_protocol::messages::ApiKey::try_from(key).map_or_else(|_| format!("API {key}"), |api| format!("{api:?}"))
 }
 

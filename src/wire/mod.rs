@@ -4,8 +4,10 @@ mod decode;
 mod encode;
 mod error;
 mod frame;
+mod peer;
 
 pub use decode::{Envelope, decode};
 pub use encode::{Response, encode, encode_fetch};
-pub use error::WireError;
+pub use error::{WireError, api_name};
 pub use frame::{api_key_of, frame_size};
+pub use peer::{PEER_HEADER_VERSION, PEER_KEY, PEER_VERSION, decode_peer, encode_peer};

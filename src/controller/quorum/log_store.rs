@@ -11,12 +11,13 @@ use openraft::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::storage::{IOFlushed, LogState, RaftLogReader, RaftLogStorage};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
 
-use super::stored::{self, Entry, LogId, Types, Vote, blocking};
-use crate::disk::frame::{FileError, Stream};
-use crate::disk::{Disk, File, Open, state_file};
-
-const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaLog"), version: stored::VERSION };
+use super::log_file::{Done, Job, LogFile, STREAM};
+use super::stored::{Entry, LogId, Types, Vote};
+use crate::disk::Disk;
+use crate::disk::frame::FileError;
+use crate::task::blocking;
 
 /// A frame holds a list of these.
 #[derive(Debug, Serialize, Deserialize)]
@@ -59,83 +60,71 @@ impl Contents {
     }
 }
 
-struct LogFile {
-    disk: Arc<dyn Disk>,
-    path: PathBuf,
-    file: Arc<dyn File>,
-    size: u64,
-    synced: u64,
+fn encode(operations: &[Operation]) -> io::Result<Vec<u8>> {
+    postcard::to_stdvec(operations).map_err(io::Error::other)
 }
 
-fn frame(operations: &[Operation], synced: u64) -> io::Result<Vec<u8>> {
-    let payload = postcard::to_stdvec(operations).map_err(io::Error::other)?;
-    Ok([&STREAM.header(&payload, 0, synced)[..], &payload].concat())
-}
-
-impl LogFile {
-    fn append(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.file.write_at(self.size, &[frame]).map(|()| self.size += frame.len() as u64)
+fn read(disk: Arc<dyn Disk>, path: PathBuf, may_create: bool) -> Result<(Contents, LogFile), FileError> {
+    let bytes = match disk.read(&path)? {
+        None if !may_create => return Err(FileError::Missing(path)),
+        bytes => bytes.unwrap_or_default(),
+    };
+    let frames = STREAM.read(&path, &bytes)?;
+    let mut contents = Contents::default();
+    for (position, payload) in frames.payloads.into_iter().filter(|(_, payload)| !payload.is_empty()) {
+        let operations: Vec<Operation> =
+            postcard::from_bytes(&payload).map_err(|_| FileError::Damaged { path: path.clone(), position })?;
+        operations.into_iter().for_each(|operation| contents.apply(operation));
     }
-
-    /// An empty frame follows each sync, so that damage to the last entry is not taken for a torn write.
-    fn sync(&mut self) -> io::Result<()> {
-        self.file.sync()?;
-        self.synced = self.size;
-        self.append(&frame(&[], self.synced)?)
+    if contents.vote.is_none() && !may_create {
+        return Err(FileError::Damaged { path, position: frames.end });
     }
-
-    fn create(disk: Arc<dyn Disk>, path: PathBuf, operations: &[Operation]) -> io::Result<LogFile> {
-        let contents = frame(operations, 0)?;
-        let size = contents.len() as u64;
-        let trailer = frame(&[], size)?;
-        state_file::replace(&*disk, &path, &[&contents, &trailer])?;
-        let (file, size) = (disk.open(&path, Open::Existing)?, size + trailer.len() as u64);
-        Ok(LogFile { disk, path, file, size, synced: size })
-    }
+    // Rewritten, which drops a torn tail, and saves what a failed sync has left only in the page cache.
+    let file = LogFile::create(disk, path, &encode(&contents.to_operations())?)?;
+    Ok((contents, file))
 }
 
 #[derive(Clone)]
 pub struct LogStore {
     contents: Arc<Mutex<Contents>>,
-    file: Arc<Mutex<LogFile>>,
+    jobs: mpsc::UnboundedSender<(Job, Done)>,
 }
 
 impl LogStore {
-    pub fn open(disk: Arc<dyn Disk>, root: &Path, may_create: bool) -> Result<LogStore, FileError> {
+    pub async fn open(disk: Arc<dyn Disk>, root: &Path, may_create: bool) -> Result<LogStore, FileError> {
         let path = root.join("ottla.metadata.log");
-        let bytes = match disk.read(&path)? {
-            None if !may_create => return Err(FileError::Missing(path)),
-            bytes => bytes.unwrap_or_default(),
-        };
-        let frames = STREAM.read(&path, &bytes)?;
-        let mut contents = Contents::default();
-        for (position, payload) in frames.payloads {
-            let operations: Vec<Operation> =
-                postcard::from_bytes(&payload).map_err(|_| FileError::Damaged { path: path.clone(), position })?;
-            operations.into_iter().for_each(|operation| contents.apply(operation));
-        }
-        if contents.vote.is_none() && !may_create {
-            return Err(FileError::Damaged { path, position: frames.end });
-        }
-        // Rewritten, which drops a torn tail, and saves what a failed sync has left only in the page cache.
-        let file = LogFile::create(disk, path, &contents.to_operations())?;
-        Ok(LogStore { contents: Arc::new(Mutex::new(contents)), file: Arc::new(Mutex::new(file)) })
+        let (contents, file) = blocking(move || read(disk, path, may_create)).await?;
+        let (jobs, queue) = mpsc::unbounded_channel();
+        tokio::spawn(file.keep_writing(queue));
+        Ok(LogStore { contents: Arc::new(Mutex::new(contents)), jobs })
     }
 
-    async fn record(&self, operations: Vec<Operation>, sync: bool) -> io::Result<()> {
-        let store = self.clone();
-        blocking(move || {
-            let mut file = store.file.lock();
-            let frame = frame(&operations, file.synced)?;
-            file.append(&frame)?;
-            if sync {
-                file.sync()?;
-            }
-            let mut contents = store.contents.lock();
-            operations.into_iter().for_each(|operation| contents.apply(operation));
-            Ok(())
-        })
-        .await
+    pub fn last_log_id(&self) -> Option<LogId> {
+        let contents = self.contents.lock();
+        contents.entries.last_key_value().map(|(_, entry)| entry.id).or(contents.purged)
+    }
+
+    /// Returns once all is written. Nothing is after that.
+    pub async fn close(&self) {
+        let _ = self.perform(Job::Close).await;
+    }
+
+    /// Applies operations in memory, and returns the job that stores them.
+    fn record(&self, operations: Vec<Operation>, sync: bool) -> io::Result<Job> {
+        let payload = encode(&operations)?;
+        let mut contents = self.contents.lock();
+        operations.into_iter().for_each(|operation| contents.apply(operation));
+        Ok(Job::Append { payload, sync })
+    }
+
+    fn queue(&self, job: Job, done: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
+        self.jobs.send((job, Box::new(done))).map_err(|_| io::Error::other("the log is closed"))
+    }
+
+    async fn perform(&self, job: Job) -> io::Result<()> {
+        let (sender, done) = oneshot::channel();
+        self.queue(job, |result| drop(sender.send(result)))?;
+        done.await.map_err(io::Error::other)?
     }
 }
 
@@ -158,9 +147,8 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = LogStore;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let contents = self.contents.lock();
-        let last = contents.entries.last_key_value().map(|(_, entry)| entry.id).or(contents.purged);
-        Ok(LogState { last_purged_log_id: contents.purged.map(LogId::raft), last_log_id: last.map(LogId::raft) })
+        let purged = self.contents.lock().purged;
+        Ok(LogState { last_purged_log_id: purged.map(LogId::raft), last_log_id: self.last_log_id().map(LogId::raft) })
     }
 
     async fn get_log_reader(&mut self) -> LogStore {
@@ -168,12 +156,12 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.record(vec![Operation::Vote(Vote::of(vote))], true).await
+        self.perform(self.record(vec![Operation::Vote(Vote::of(vote))], true)?).await
     }
 
     /// Not synced: it only speeds up the next start.
     async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.record(vec![Operation::Committed(committed.as_ref().map(LogId::of))], false).await
+        self.queue(self.record(vec![Operation::Committed(committed.as_ref().map(LogId::of))], false)?, drop)
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
@@ -186,23 +174,16 @@ impl RaftLogStorage<Types> for LogStore {
         flushed: IOFlushed<Types>,
     ) -> io::Result<()> {
         let operations = entries.into_iter().map(|entry| Operation::Append(Entry::of(entry))).collect();
-        self.record(operations, true).await.map(|()| flushed.io_completed(Ok(())))
+        self.queue(self.record(operations, true)?, |result| flushed.io_completed(result))
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.record(vec![Operation::TruncateFrom(last.map_or(0, |id| id.index + 1))], true).await
+        self.perform(self.record(vec![Operation::TruncateFrom(last.map_or(0, |id| id.index + 1))], true)?).await
     }
 
     async fn purge(&mut self, up_to: LogIdOf<Types>) -> io::Result<()> {
-        let store = self.clone();
-        blocking(move || {
-            let mut file = store.file.lock();
-            let mut contents = store.contents.lock();
-            contents.apply(Operation::Purge(LogId::of(&up_to)));
-            let operations = contents.to_operations();
-            drop(contents);
-            LogFile::create(file.disk.clone(), file.path.clone(), &operations).map(|new| *file = new)
-        })
-        .await
+        let mut contents = self.contents.lock();
+        contents.apply(Operation::Purge(LogId::of(&up_to)));
+        self.queue(Job::Rewrite(encode(&contents.to_operations())?), drop)
     }
 }

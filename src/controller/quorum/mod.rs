@@ -1,9 +1,12 @@
-//! The metadata log on openraft, which no other module sees. The quorum has one voter: this node.
+//! The metadata log on openraft, which no other module sees.
 
+mod log_file;
 mod log_store;
 mod network;
 mod raft;
 mod state_machine;
 mod stored;
 
-pub use raft::{Quorum, QuorumError};
+pub use network::{RaftRequest, RaftResponse, Transport};
+pub use raft::{MemberChange, Progress, Quorum, QuorumError, Term, View};
+pub use stored::LogId;

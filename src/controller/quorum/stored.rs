@@ -1,18 +1,18 @@
-//! Raft's types, and the forms in which they are stored. The forms are our own, so that upgrading openraft
+//! Raft's types, and the forms in which they are stored and sent. The forms are our own, so that upgrading openraft
 //! cannot change our files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt, io};
 
-use openraft::alias::{EntryOf, LogIdOf, MembershipOf, VoteOf};
+use openraft::alias::{EntryOf, LogIdOf, MembershipOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::impls::{BasicNode, EntryPayload};
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::Record;
+use crate::metadata::{Image, Record};
 
 /// The version of the log and of snapshots, with the records in them.
-pub const VERSION: u16 = 1;
+pub const VERSION: u16 = 2;
 
 /// Records that commit together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ impl fmt::Display for Records {
 openraft::declare_raft_types!(pub Types: D = Records, R = ());
 
 /// Term, leader and index.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogId(u64, u64, pub u64);
 
 impl LogId {
@@ -110,7 +110,32 @@ impl Entry {
     }
 }
 
-/// Runs file work off the async runtime.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    last_applied: Option<LogId>,
+    membership_id: Option<LogId>,
+    membership: Membership,
+    records: Vec<Record>,
+}
+
+impl Snapshot {
+    pub fn of(snapshot: &SnapshotOf<Types, Image>) -> Snapshot {
+        let SnapshotMetaOf::<Types> { last_log_id, last_membership } = &snapshot.meta;
+        Snapshot {
+            last_applied: last_log_id.as_ref().map(LogId::of),
+            membership_id: last_membership.log_id().as_ref().map(LogId::of),
+            membership: Membership::of(last_membership.membership()),
+            records: snapshot.snapshot.to_records(),
+        }
+    }
+
+    pub fn raft(&self) -> io::Result<SnapshotOf<Types, Image>> {
+        let mut image = Image::default();
+        self.records.iter().for_each(|record| image.apply(record));
+        image.offset = self.last_applied.map_or(0, |id| id.2.saturating_add(1));
+        let last_membership =
+            StoredMembershipOf::<Types>::new(self.membership_id.map(LogId::raft), self.membership.raft()?);
+        let meta = SnapshotMetaOf::<Types> { last_log_id: self.last_applied.map(LogId::raft), last_membership };
+        Ok(SnapshotOf::<Types, Image> { meta, snapshot: image })
+    }
 }

@@ -1,0 +1,48 @@
+//! DescribeLogDirs: the size of each replica on this node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
+
+use super::context::Call;
+use super::translate::text;
+use crate::task::blocking;
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=5;
+
+pub async fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    let (broker, storage) = (call.broker, call.broker.replicas.storage.clone());
+    let space = blocking(move || Ok::<_, std::io::Error>(storage.space())).await.ok().flatten();
+    let (total_bytes, usable_bytes) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
+    let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
+    for topic in request.topics.iter().flatten() {
+        wanted.entry(&topic.topic).or_default().extend(&topic.partitions);
+    }
+    let is_wanted =
+        |name: &str, index| request.topics.is_none() || wanted.get(name).is_some_and(|it| it.contains(&index));
+    let (hosted, storage) = (broker.replicas.hosted(), &broker.replicas.storage);
+    let topics = hosted.image.topics().filter_map(|topic| {
+        let held = (0..)
+            .zip(&topic.partitions)
+            .filter(|(index, it)| it.replicas.contains(&broker.config.node_id) && is_wanted(&topic.name, *index));
+        let partitions = held.filter_map(|(index, _)| {
+            let size = hosted.with_id(topic.id).ok()?.partition(index).ok()?.log.end().bytes;
+            Some(DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size as i64))
+        });
+        let partitions: Vec<_> = partitions.collect();
+        (!partitions.is_empty())
+            .then(|| DescribeLogDirsTopic::default().with_name(text(&topic.name)).with_partitions(partitions))
+    });
+    let result = DescribeLogDirsResult::default()
+        .with_error_code(if storage.has_failed() { Code::KafkaStorageError.code() } else { 0 })
+        .with_log_dir(text(&storage.root().to_string_lossy()))
+        .with_topics(topics.collect())
+        .with_total_bytes(total_bytes)
+        .with_usable_bytes(usable_bytes);
+    DescribeLogDirsResponse::default().with_results(vec![result])
+}

@@ -1,0 +1,40 @@
+//! The settings of a whole cluster on this machine, made from those of one node.
+
+use super::broker::Config;
+use super::error::ConfigError;
+use super::sources::Sources;
+use crate::types::Endpoint;
+
+/// Nodes 1 to `count`, on consecutive ports and in subdirectories. The first three vote.
+pub fn local_cluster(sources: &Sources, count: u16) -> Result<Vec<Config>, ConfigError> {
+    let base = Config::new(sources)?;
+    let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &base.values.text(key), reason));
+    if let Some(key) = ["controller.quorum.voters", "advertised.listeners", "process.roles"]
+        .into_iter()
+        .find(|key| base.values.is_given(key))
+    {
+        return refuse(key, "with --brokers, Ottla sets this for each node");
+    }
+    let [only] = &base.listeners[..] else {
+        return refuse("listeners", "with --brokers, give one listener, for the first node");
+    };
+    let Endpoint { listener, host, port } = &only.bind;
+    if *port == 0 || port.checked_add(count).is_none() {
+        return refuse("listeners", "with --brokers, the nodes take this port and the ones after it");
+    }
+    let address =
+        |host: &str, id: u16| Endpoint { listener: String::new(), host: host.to_owned(), port: port + id - 1 };
+    let reachable = Some(only.advertised(*port).host).filter(|host| !host.is_empty()).unwrap_or("localhost".to_owned());
+    let voters: Vec<String> = (1..=count.min(3)).map(|id| format!("{id}@{}", address(&reachable, id))).collect();
+    let node = |id: u16| {
+        let mut sources = sources.clone();
+        sources.set("node.id", &id.to_string()).set("broker.id", "-1");
+        sources.set("listeners", &format!("{listener}://{}", address(host, id)));
+        sources.set("controller.quorum.voters", &voters.join(","));
+        sources.set("log.dirs", &base.log_dir.join(format!("node{id}")).to_string_lossy());
+        // They all stop together, so there is no one to hand over to.
+        sources.set("controlled.shutdown.enable", "false");
+        Config::new(&sources)
+    };
+    (1..=count).map(node).collect()
+}

@@ -1,0 +1,132 @@
+//! A partition as a follower: where it has got to, and how it takes in its leader's answers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::partition::{Partition, Role, State};
+use crate::metadata::LogEnd;
+use crate::record::{Batch, BatchError, ValidBatch};
+use crate::storage::{AppendError, Storage, Ticket};
+use crate::task::blocking;
+use crate::types::{LeaderEpoch, NodeId, Offset, Timestamp};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FollowError {
+    #[error("the answer is to an outdated fetch")]
+    Outdated,
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error(transparent)]
+    Log(#[from] AppendError),
+}
+
+/// Why a log is cut. The reason must still hold when the cut begins.
+#[derive(Clone, Copy, Debug)]
+pub enum Cut {
+    Diverged { epoch: LeaderEpoch, offset: Offset },
+    Unassigned,
+}
+
+impl State {
+    fn follows(&self, in_epoch: LeaderEpoch) -> bool {
+        matches!(self.role, Role::Follower { epoch, .. } if epoch == in_epoch) && self.truncating.is_none()
+    }
+}
+
+impl Partition {
+    pub(super) fn followed(&self) -> Option<(NodeId, LeaderEpoch)> {
+        let state = self.state.lock();
+        if let Role::Follower { leader, epoch, .. } = state.role { Some((leader, epoch)) } else { None }
+    }
+
+    /// The log's end, which may be told to others once the ticket is committed. With an epoch, only if this node
+    /// still follows in it.
+    pub(super) fn log_end(&self, storage: &Storage, epoch: Option<LeaderEpoch>) -> Option<(LogEnd, Ticket)> {
+        let state = self.state.lock();
+        let is_usable =
+            epoch.map_or(state.truncating.is_none(), |epoch| state.follows(epoch)) && self.log.check_readable().is_ok();
+        let (last_epoch, offset) = self.log.last_epoch_and_end();
+        storage.last_ticket(&self.log).ok().filter(|_| is_usable).map(|ticket| (LogEnd { last_epoch, offset }, ticket))
+    }
+
+    /// Appends what the leader of `epoch` has sent.
+    pub(super) fn replicate(
+        &self,
+        storage: &Storage,
+        epoch: LeaderEpoch,
+        records: &Bytes,
+        leaders_high_watermark: Offset,
+        now: Timestamp,
+    ) -> Result<(), FollowError> {
+        Batch::all(records).try_for_each(|batch| batch?.verify_checksum())?;
+        let mut state = self.state.lock();
+        if !state.follows(epoch) {
+            return Err(FollowError::Outdated);
+        }
+        for batch in Batch::all(records).flatten() {
+            if batch.header.leader_epoch() > epoch {
+                return Err(FollowError::Outdated);
+            }
+            let (options, body) = (state.options.fitting(batch.header.size()), records.slice_ref(batch.body()));
+            storage.replicate(&self.log, &ValidBatch { header: batch.header, body }, &options, now)?;
+        }
+        if let Role::Follower { high_watermark, .. } = &mut state.role {
+            *high_watermark = leaders_high_watermark;
+        }
+        self.advance(state, false);
+        Ok(())
+    }
+
+    /// Where to cut, given where the leader's log leaves `epoch`.
+    pub(super) fn divergence(&self, epoch: LeaderEpoch, leaders_end: Offset) -> Offset {
+        self.log.end_of_epoch(epoch).1.min(leaders_end)
+    }
+
+    pub(super) fn is_unwanted(&self) -> bool {
+        matches!(self.state.lock().role, Role::Unassigned) && self.log.exists()
+    }
+
+    /// Holds the role as it is until `end_cut`, so that a new leader's log is never cut.
+    fn begin_cut(&self, cut: Cut) -> Option<Offset> {
+        let mut state = self.state.lock();
+        let offset = match cut {
+            Cut::Diverged { epoch, offset } => state.follows(epoch).then_some(offset)?,
+            Cut::Unassigned => {
+                (matches!(state.role, Role::Unassigned) && state.truncating.is_none()).then_some(Offset(0))?
+            }
+        };
+        state.truncating = Some(None);
+        Some(offset)
+    }
+
+    fn end_cut(&self) {
+        let mut state = self.state.lock();
+        match state.truncating.take().flatten() {
+            Some(image) => self.take_role(state, &image, Instant::now()),
+            None => self.advance(state, true),
+        }
+        self.review_due.notify_one();
+    }
+}
+
+/// Makes the cuts whose reasons still hold. One that a reader is in the way of is left for the next time.
+pub(super) async fn cut(storage: Arc<Storage>, cuts: Vec<(Arc<Partition>, Cut)>) {
+    let work = move || {
+        let begun: Vec<_> =
+            cuts.iter().filter_map(|(it, cut)| Some((it, it.log.end().offset, it.begin_cut(*cut)?))).collect();
+        let logs: Vec<_> = begun.iter().map(|(partition, _, offset)| (partition.log.clone(), *offset)).collect();
+        // Storage has reported a failure, and takes no more writes.
+        let _ = storage.truncate(&logs, Timestamp::now());
+        for (partition, before, _) in begun {
+            let (name, end) = (partition.log.name(), partition.log.end().offset);
+            if end < before {
+                tracing::info!("cut this node's replica of {name} from offset {before} back to {end}");
+            }
+            partition.end_cut();
+        }
+        Ok::<_, std::io::Error>(())
+    };
+    let _ = blocking(work).await;
+}

@@ -1,0 +1,113 @@
+//! Cuts logs back, when a replica has records that its leader lacks or is no longer wanted.
+//!
+//! The log is rewound in memory, a checkpoint records that and retires the journal, and only then are the files cut.
+//! After a crash in between, recovery takes the old tail in again, and it is cut anew.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::error::{ReadError, StorageFailed};
+use super::files::{Part, SegmentFiles};
+use super::log::{Log, LogState};
+use super::reader::Reader;
+use super::store::{Storage, unless_deleted};
+use crate::disk::{Open, Wait};
+use crate::types::{Offset, Timestamp};
+
+const SCAN_STEP_BYTES: usize = 1 << 20;
+
+impl Storage {
+    /// Ends each log before the batch that holds its offset. The caller keeps appends away meanwhile. A log is
+    /// left as it is while a reader holds bytes that would go, and a log cut to nothing loses its directory.
+    pub fn truncate(&self, cuts: &[(Arc<Log>, Offset)], now: Timestamp) -> Result<(), StorageFailed> {
+        // No round may be left to move a durable end past the cut.
+        self.commit()?;
+        self.guarded(|| {
+            let checkpointing = self.checkpointing.lock();
+            let mut rewound = Vec::new();
+            let mut removable = self.directories.lock();
+            self.free_names(&mut removable)?;
+            for (log, offset) in cuts {
+                let dropped = unless_deleted(log, || match log.rewind(*offset) {
+                    Err(ReadError::Io(error)) => Err(error),
+                    // Damage has taken the log offline, and nothing in it is cut.
+                    other => Ok(other.ok().flatten()),
+                })?;
+                rewound.extend(dropped.flatten().map(|dropped| (log, dropped)));
+            }
+            drop(removable);
+            if rewound.is_empty() {
+                return Ok(());
+            }
+            self.write_checkpoint(&checkpointing, now, false)?;
+
+            let (_directories, mut paths) = (self.directories.lock(), Vec::new());
+            for (log, dropped) in &rewound {
+                unless_deleted(log, || log.cut_files(dropped, &mut paths))?;
+            }
+            paths.dedup();
+            self.disk.sync(&paths)?;
+            rewound.iter().for_each(|(log, _)| log.state.lock().truncating = false);
+            Ok(())
+        })
+    }
+}
+
+impl Log {
+    /// Cuts the log in memory, and returns the segments that went whole.
+    fn rewind(&self, offset: Offset) -> Result<Option<Vec<Arc<SegmentFiles>>>, ReadError> {
+        let state = self.flush(Offset(i64::MAX))?;
+        let (start, end) = (state.start_offset(), state.end());
+        drop(state);
+        let (mut cut, mut first_cut_batches) = (offset.max(start), BTreeMap::new());
+        if cut > start {
+            self.each_batch(cut, end, SCAN_STEP_BYTES, |batch| {
+                cut = cut.min(batch.header.base_offset());
+                batch.header.sequenced().map(|first| first_cut_batches.entry(first.producer).or_insert(first));
+                Ok(true)
+            })?;
+        }
+        if cut > start && cut >= end.offset {
+            return Ok(None);
+        }
+        let state = self.state.lock();
+        let kept = state.segments.partition_point(|segment| segment.summary.base_offset < cut);
+        let reader = state.segments[..kept].last().map(|last| self.reader(last, Wait::Allowed));
+        drop(state);
+        let summary = reader.map(|reader: Reader| self.settle(&reader, reader.summary_before(cut))).transpose()?;
+
+        let mut state = self.state.lock();
+        if self.pins.uncommitted.is_held() || (cut < state.high_watermark.offset && self.pins.committed.is_held()) {
+            return Ok(None);
+        }
+        let dropped = state.segments.drain(kept..).map(|segment| segment.files).collect();
+        if let Some((last, summary)) = state.segments.last_mut().zip(summary) {
+            last.summary = summary;
+            state.epochs.truncate(cut);
+            first_cut_batches.into_values().for_each(|first| state.producers.rewind(first, cut));
+        } else {
+            *state = LogState { last_round: state.last_round, queued: state.queued, ..LogState::default() };
+        }
+        let high_watermark = state.high_watermark;
+        state.settle_end(high_watermark);
+        (state.snapshot, state.truncating) = (None, true);
+        Ok(Some(dropped))
+    }
+
+    /// Makes the files match the rewound log, and lists what must then be synced.
+    fn cut_files(&self, dropped: &[Arc<SegmentFiles>], paths: &mut Vec<std::path::PathBuf>) -> io::Result<()> {
+        let last = self.state.lock().segments.last().map(|last| (last.files.clone(), last.summary.file_sizes()));
+        let Some((files, sizes)) = last else {
+            paths.extend(self.dir.path.parent().map(ToOwned::to_owned));
+            return self.dir.remove();
+        };
+        for (part, size) in Part::ALL.into_iter().zip(sizes) {
+            dropped.iter().try_for_each(|files| self.dir.disk.remove(&files.path(part)))?;
+            files.open(part, Open::Create)?.truncate(size)?;
+            paths.push(files.path(part));
+        }
+        paths.push(self.dir.path.clone());
+        Ok(())
+    }
+}
