@@ -34,6 +34,7 @@ pub mod disk;
 mod net;
 #[cfg(test)]
 mod seeds;
-mod task;
 pub mod types;
 mod varint;
+
+mod task;

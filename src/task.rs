@@ -3,19 +3,27 @@
 use std::io;
 
 #[cfg(test)]
+#[derive(Clone, Copy, Default)]
+pub struct Simulated {
+    pub now_ms: i64,
+    /// The longest that a job on the running node's disk takes.
+    pub disk_delay: std::time::Duration,
+}
+
+#[cfg(test)]
 thread_local! {
-    /// Set on a thread that runs a simulation: the longest that a job on its disks takes.
-    pub static SIMULATED_DISK_DELAY: std::cell::Cell<Option<std::time::Duration>> = const { std::cell::Cell::new(None) };
+    /// Set on a thread that runs a simulation.
+    pub static SIMULATED: std::cell::Cell<Option<Simulated>> = const { std::cell::Cell::new(None) };
 }
 
 #[cfg(test)]
 pub fn is_simulated() -> bool {
-    SIMULATED_DISK_DELAY.get().is_some()
+    SIMULATED.get().is_some()
 }
 
 #[cfg(test)]
 pub async fn simulated_disk_delay() {
-    tokio::time::sleep(SIMULATED_DISK_DELAY.get().unwrap_or_default().mul_f64(fastrand::f64())).await;
+    tokio::time::sleep(SIMULATED.get().unwrap_or_default().disk_delay.mul_f64(fastrand::f64())).await;
 }
 
 /// Runs `work` on a thread that may wait for the disk.

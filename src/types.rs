@@ -68,6 +68,10 @@ impl Timestamp {
 
     /// Reads the wall clock. Only drivers call this; deciding code takes the time as an argument.
     pub fn now() -> Timestamp {
+        #[cfg(test)]
+        if let Some(simulated) = crate::task::SIMULATED.get() {
+            return Timestamp(simulated.now_ms);
+        }
         Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64))
     }
 }
@@ -76,7 +80,7 @@ impl Timestamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicId(pub Uuid);
 
-fn random_uuid() -> Uuid {
+pub(crate) fn random_uuid() -> Uuid {
     #[cfg(test)]
     if crate::task::is_simulated() {
         return Uuid::from_u128(fastrand::u128(..));

@@ -16,7 +16,7 @@ use super::options::Durability;
 use crate::disk::frame::{self, FileError, Stream};
 use crate::disk::{BLOCK_BYTES, Disk, File, Open};
 use crate::record::ValidBatch;
-use crate::types::{Offset, PartitionId, TopicId};
+use crate::types::{Offset, PartitionId, TopicId, random_uuid};
 
 const VERSION: u16 = 1;
 static ZEROS: [u8; 256 << 10] = [0; 256 << 10];
@@ -106,7 +106,7 @@ impl Journal {
         };
         let files = [open(0)?, open(1)?];
         disk.sync(&[root.to_owned()])?;
-        Ok(Journal { durability, files, generation: Uuid::new_v4().as_u64_pair().1, position: 0 })
+        Ok(Journal { durability, files, generation: random_uuid().as_u64_pair().1, position: 0 })
     }
 
     /// Moves to the other file, whose generation the last checkpoint has made obsolete.

@@ -54,7 +54,7 @@ impl Workers {
 async fn simulate(storage: Arc<Storage>, alarm: AlarmOf, job: Job) {
     loop {
         let started = tokio::time::Instant::now();
-        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         crate::task::simulated_disk_delay().await;
         if alarm(&storage.alarms).is_due_after(started.elapsed()) && job(&storage).is_err() {
             return;

@@ -3,6 +3,7 @@
 
 pub mod batches;
 pub mod process;
+mod requests;
 pub mod wire;
 
 use std::time::{Duration, Instant};

@@ -4,29 +4,17 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
 use bytes::{Buf, Bytes, BytesMut};
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use kafka_protocol::records::Record;
 use uuid::Uuid;
 
+pub use super::requests::*;
 use super::{PATIENCE, batches, eventually};
-
-/// The last version of Produce and of Fetch that names topics.
-pub const BY_NAME: i16 = 12;
-
-pub fn text<T: From<StrBytes>>(text: &str) -> T {
-    StrBytes::from_string(text.to_owned()).into()
-}
 
 /// A whole frame.
 pub fn encode<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<u8> {
@@ -38,60 +26,6 @@ pub fn encode<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec
     let size = frame.len() as u32 - 4;
     frame[..4].copy_from_slice(&size.to_be_bytes());
     frame
-}
-
-pub fn produce_request(topic: &str, batches: impl IntoIterator<Item = (i32, Bytes)>) -> ProduceRequest {
-    let partitions = batches
-        .into_iter()
-        .map(|(index, batch)| PartitionProduceData::default().with_index(index).with_records(Some(batch)));
-    let topic = TopicProduceData::default().with_name(text(topic)).with_partition_data(partitions.collect());
-    ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic])
-}
-
-/// For each partition, an offset. It does not wait.
-pub fn fetch_request(
-    topic: &str,
-    offsets: impl IntoIterator<Item = (i32, i64)>,
-    partition_max_bytes: i32,
-) -> FetchRequest {
-    let partitions = offsets.into_iter().map(|(index, offset)| {
-        FetchPartition::default()
-            .with_partition(index)
-            .with_fetch_offset(offset)
-            .with_partition_max_bytes(partition_max_bytes)
-    });
-    let topic = FetchTopic::default().with_topic(text(topic)).with_partitions(partitions.collect());
-    FetchRequest::default().with_min_bytes(1).with_topics(vec![topic])
-}
-
-pub fn new_topic(name: &str, partitions: i32, settings: &[(&str, &str)]) -> CreatableTopic {
-    let configs = settings
-        .iter()
-        .map(|(key, value)| CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value))));
-    CreatableTopic::default()
-        .with_name(text(name))
-        .with_num_partitions(partitions)
-        .with_replication_factor(-1)
-        .with_configs(configs.collect())
-}
-
-pub fn metadata_request(topics: &[&str], create: bool) -> MetadataRequest {
-    let topics = topics.iter().map(|name| MetadataRequestTopic::default().with_name(Some(text(name))));
-    MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(create)
-}
-
-pub fn list_offsets_request(topic: &str, partition: i32, timestamp: i64) -> ListOffsetsRequest {
-    let partition = ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp);
-    let topic = ListOffsetsTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
-    ListOffsetsRequest::default().with_replica_id((-1).into()).with_timeout_ms(30_000).with_topics(vec![topic])
-}
-
-/// From outside any generation.
-pub fn commit_request(group: &str, topic: &str, partition: i32, offset: i64) -> OffsetCommitRequest {
-    let partition =
-        OffsetCommitRequestPartition::default().with_partition_index(partition).with_committed_offset(offset);
-    let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
-    OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
 }
 
 pub struct Connection {

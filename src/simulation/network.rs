@@ -1,0 +1,180 @@
+//! Connections that deliver late, or hold their bytes while a link is cut.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::{Buf, Bytes};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::mpsc;
+
+use crate::net::{Accepted, Incoming, Network, Socket};
+
+/// Clients are host 0, and node 1 is host 1.
+pub type Host = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cut {
+    /// The first host cannot use connections that it opens to the second, as behind a firewall.
+    Connections(Host, Host),
+    /// Nothing that the first sends reaches the second.
+    Packets(Host, Host),
+}
+
+/// One direction of a connection.
+struct Pipe {
+    opened: (Host, Host),
+    flow: (Host, Host),
+    /// Each with the tick at which it arrives. An empty one is the end.
+    in_flight: VecDeque<(u64, Bytes)>,
+    arrived: VecDeque<Bytes>,
+    reader: Option<Waker>,
+}
+
+#[derive(Default)]
+pub struct Wires {
+    pub cuts: BTreeSet<Cut>,
+    /// In ticks. One message in a hundred takes up to this long.
+    pub worst_delay: u64,
+    tick: u64,
+    pipes: BTreeMap<u64, Pipe>,
+    last_pipe: u64,
+    listeners: BTreeMap<String, mpsc::UnboundedSender<Accepted>>,
+    /// Sums up every delivery, so that two runs can be compared.
+    trace: DefaultHasher,
+}
+
+impl Wires {
+    pub fn tick(&mut self) {
+        self.tick += 1;
+        for pipe in self.pipes.values_mut().filter(|pipe| !pipe.in_flight.is_empty()) {
+            let cuts = [Cut::Connections(pipe.opened.0, pipe.opened.1), Cut::Packets(pipe.flow.0, pipe.flow.1)];
+            while let Some((_, bytes)) = pipe
+                .in_flight
+                .pop_front_if(|(due, _)| *due <= self.tick && !cuts.iter().any(|cut| self.cuts.contains(cut)))
+            {
+                (self.tick, pipe.flow, bytes.len()).hash(&mut self.trace);
+                pipe.arrived.push_back(bytes);
+                pipe.reader.take().into_iter().for_each(Waker::wake);
+            }
+        }
+    }
+
+    pub fn trace(&self) -> u64 {
+        self.trace.finish()
+    }
+
+    fn send(&mut self, pipe: u64, bytes: Bytes) {
+        let due = self.tick + if fastrand::u8(..100) == 0 { fastrand::u64(..=self.worst_delay) } else { 0 };
+        self.pipes.get_mut(&pipe).into_iter().for_each(|pipe| pipe.in_flight.push_back((due, bytes.clone())));
+    }
+
+    fn new_pipe(&mut self, opened: (Host, Host), flow: (Host, Host)) -> u64 {
+        self.last_pipe += 1;
+        self.pipes.insert(
+            self.last_pipe,
+            Pipe { opened, flow, in_flight: VecDeque::new(), arrived: VecDeque::new(), reader: None },
+        );
+        self.last_pipe
+    }
+}
+
+struct End {
+    wires: Arc<Mutex<Wires>>,
+    reads: u64,
+    writes: u64,
+}
+
+impl AsyncRead for End {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let mut wires = self.wires.lock();
+        let pipe = wires.pipes.get_mut(&self.reads).unwrap();
+        let Some(bytes) = pipe.arrived.front_mut() else {
+            pipe.reader = Some(context.waker().clone());
+            return Poll::Pending;
+        };
+        let count = bytes.len().min(buffer.remaining());
+        buffer.put_slice(&bytes[..count]);
+        bytes.advance(count);
+        pipe.arrived.pop_front_if(|bytes| count > 0 && bytes.is_empty());
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for End {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if !bytes.is_empty() {
+            self.wires.lock().send(self.writes, Bytes::copy_from_slice(bytes));
+        }
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let mut wires = self.wires.lock();
+        wires.send(self.writes, Bytes::new());
+        let unread = wires.pipes.remove(&self.reads);
+        drop((wires, unread));
+    }
+}
+
+/// The network as one host sees it.
+#[derive(Clone)]
+pub struct Interface {
+    pub wires: Arc<Mutex<Wires>>,
+    pub host: Host,
+}
+
+pub fn ip(host: Host) -> String {
+    format!("10.0.0.{host}")
+}
+
+impl Interface {
+    pub fn listen(&self, address: String) -> Incoming {
+        let (sender, mut accepted) = mpsc::unbounded_channel();
+        let replaced = self.wires.lock().listeners.insert(address, sender);
+        drop(replaced);
+        futures_util::stream::poll_fn(move |context| accepted.poll_recv(context)).map(Ok).boxed()
+    }
+}
+
+impl Network for Interface {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Socket>> {
+        Box::pin(async move {
+            let local_address: SocketAddr = address.parse().map_err(io::Error::other)?;
+            let (from, to) = (self.host, address.split(['.', ':']).nth(3).unwrap().parse().unwrap());
+            let cuts = [Cut::Connections(from, to), Cut::Packets(from, to), Cut::Packets(to, from)];
+            while cuts.iter().any(|cut| self.wires.lock().cuts.contains(cut)) {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+            let mut wires = self.wires.lock();
+            let (there, back) = (wires.new_pipe((from, to), (from, to)), wires.new_pipe((from, to), (to, from)));
+            let listener = wires.listeners.get(address).cloned();
+            drop(wires);
+            let end = |reads, writes| Box::new(End { wires: self.wires.clone(), reads, writes }) as Socket;
+            let (ours, theirs) = (end(back, there), end(there, back));
+            let accepted =
+                Accepted { socket: theirs, address: format!("{}:1", ip(from)).parse().unwrap(), local_address };
+            listener
+                .and_then(|listener| listener.send(accepted).ok())
+                .map(|()| ours)
+                .ok_or(io::ErrorKind::ConnectionRefused.into())
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Single faults, with default settings, and how long each holds writes up.
+
+use std::time::Duration;
+
+use super::clients::{TOPIC, TOPICS};
+use super::network::{Cut, Host};
+use super::world::World;
+
+fn leaders(world: &mut World) -> Vec<(i32, i32)> {
+    let partitions = world.ask("the leaders are known", |mut client| async move { client.partitions(TOPIC).await });
+    partitions.iter().map(|it| (it.leader_id.0, it.leader_epoch)).collect()
+}
+
+fn controller(world: &mut World) -> (Host, i32) {
+    let (host, term, _) = world.ask("the controller is known", |mut client| async move { client.controller().await });
+    (host, term)
+}
+
+/// Does `fault` to the controller and then to another node, each of which leads a partition.
+fn pauses_at_most(limit: Duration, fault: impl Fn(&mut World, Host)) {
+    let mut world = World::new(1, 3, &[]);
+    let load = world.start_load();
+    for step in [0, 1] {
+        let host = (controller(&mut world).0 + step - 1) % 3 + 1;
+        assert!(leaders(&mut world).iter().any(|(leader, _)| *leader == host as i32));
+        fault(&mut world, host);
+        world.run_for(limit);
+        let pause = load.make_progress(&mut world);
+        assert!(pause <= limit, "writes paused for {pause:?} after step {step}");
+
+        world.settle(TOPICS);
+        world.run_for(Duration::from_secs(7));
+        let pause = load.make_progress(&mut world);
+        assert!(pause <= Duration::from_millis(500), "writes paused for {pause:?} when the node came back");
+    }
+    load.check(&mut world);
+}
+
+#[test]
+fn a_killed_node_is_replaced_within_a_second() {
+    pauses_at_most(Duration::from_secs(1), World::kill);
+}
+
+#[test]
+fn a_frozen_node_is_replaced_within_four_seconds() {
+    pauses_at_most(Duration::from_secs(4), World::freeze);
+}
+
+#[test]
+fn a_stopping_node_hands_over_within_half_a_second() {
+    pauses_at_most(Duration::from_millis(500), World::terminate);
+}
+
+#[test]
+fn a_node_that_is_cut_off_in_any_direction_is_replaced() {
+    let cuts: [fn(Host, Host) -> Cut; 4] =
+        [Cut::Packets, Cut::Connections, |a, b| Cut::Packets(b, a), |a, b| Cut::Connections(b, a)];
+    for cut in cuts {
+        pauses_at_most(Duration::from_secs(4), |world, host| world.isolate(host, |a, b| vec![cut(a, b)]));
+    }
+}
+
+#[test]
+fn slow_disks_cause_no_election() {
+    let mut world = World::new(2, 3, &[]);
+    let load = world.start_load();
+    let before = (controller(&mut world), leaders(&mut world));
+    world.hosts().for_each(|host| world.machine(host).disk_delay = Duration::from_secs(5));
+    for number in 0..10 {
+        let (request, mut client) =
+            (super::requests::metadata_request(&[&format!("new-{number}")], true), world.client());
+        world.spawn(async move { client.call(1, &request, 12).await });
+        world.run_for(Duration::from_secs(3));
+    }
+    world.settle(TOPICS);
+    assert_eq!((controller(&mut world), leaders(&mut world)), before);
+    load.check(&mut world);
+}
+
+#[test]
+fn a_cluster_that_stood_still_goes_on_without_an_election() {
+    let mut world = World::new(3, 3, &[]);
+    let load = world.start_load();
+    let before = (controller(&mut world), leaders(&mut world));
+    world.hosts().for_each(|host| world.freeze(host));
+    world.run_for(Duration::from_secs(10));
+    world.settle(TOPICS);
+    assert_eq!((controller(&mut world), leaders(&mut world)), before);
+    load.check(&mut world);
+}
+
+#[test]
+fn after_a_power_cut_two_of_three_are_enough() {
+    for missing in 1..=3 {
+        let mut world = World::new(missing as u64, 3, &[]);
+        let load = world.start_load();
+        world.hosts().for_each(|host| world.cut_power(host));
+        world.isolate(missing, |a, b| vec![Cut::Packets(a, b), Cut::Packets(b, a)]);
+        world.hosts().filter(|host| *host != missing).for_each(|host| world.start(host));
+        load.make_progress(&mut world);
+        load.check(&mut world);
+    }
+}
+
+#[test]
+fn a_disk_that_is_empty_or_older_does_not_help_a_stale_node_to_take_over() {
+    for is_wiped in [true, false] {
+        let mut world = World::new(4, 3, &[]);
+        let load = world.start_load();
+        let older = world.machine(2).disk.after_kill();
+        world.kill(2);
+        world.settle(TOPICS);
+        world.kill(3);
+        load.make_progress(&mut world);
+
+        // Only node 1 has the latest records now, and the other two would be a majority.
+        world.kill(1);
+        world.kill(2);
+        world.machine(2).disk = if is_wiped { Default::default() } else { older };
+        world.run_for(Duration::from_secs(1));
+        let acknowledged = || load.shared.lock().partitions.iter().map(|it| it.acknowledged.len()).sum::<usize>();
+        let before = acknowledged();
+        [2, 3].into_iter().for_each(|host| world.start(host));
+        world.run_for(Duration::from_secs(20));
+        assert_eq!(acknowledged(), before);
+        load.check(&mut world);
+    }
+}
+
+#[test]
+fn a_node_that_was_away_for_long_catches_up_from_a_snapshot() {
+    let mut world = World::new(5, 3, &[]);
+    let load = world.start_load();
+    world.kill(3);
+    let has_all = |names: Vec<String>, host: Host, create: bool| {
+        move |mut client: super::clients::Client| async move {
+            for name in names {
+                let request = super::requests::metadata_request(&[&name], create);
+                while client.call(host, &request, 12).await.is_none_or(|it| it.topics[0].error_code != 0) {}
+            }
+        }
+    };
+    let names: Vec<String> = (0..300).map(|number| format!("t{number}")).collect();
+    world.ask("the topics exist", has_all(names.clone(), 1, true));
+    let log = crate::disk::Disk::read(&world.machine(1).disk, "/data/ottla.metadata.log".as_ref()).unwrap().unwrap();
+    assert!(memchr::memmem::find(&log, TOPIC.as_bytes()).is_none(), "the log was purged");
+    world.settle(TOPICS);
+    world.ask("node 3 has the topics", has_all(names, 3, false));
+    load.check(&mut world);
+}

@@ -1,0 +1,246 @@
+//! The machines of a simulation, and what can be done to them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::clients::Client;
+use super::network::{Cut, Host, Interface, Wires, ip};
+use crate::config::{Config, Sources};
+use crate::disk::{Disk, MemoryDisk};
+use crate::node::{Node, NodeError};
+use crate::server::Bound;
+use crate::task::{SIMULATED, Simulated};
+
+pub const TICK: Duration = Duration::from_millis(5);
+pub const VOTERS: usize = 3;
+const PATIENCE: Duration = Duration::from_secs(120);
+
+struct Process {
+    runtime: Runtime,
+    life: JoinHandle<Result<(), NodeError>>,
+    stop: Option<oneshot::Sender<()>>,
+    /// How long it has been frozen.
+    frozen: Option<Duration>,
+}
+
+#[derive(Default)]
+pub struct Machine {
+    pub disk: MemoryDisk,
+    pub disk_delay: Duration,
+    /// Its disk has been told to fail, so its node may end with an error.
+    pub may_fail: bool,
+    process: Option<Process>,
+}
+
+pub struct World {
+    pub now: Duration,
+    pub wires: Arc<Mutex<Wires>>,
+    pub settings: Vec<String>,
+    machines: Vec<Machine>,
+    clients: Runtime,
+}
+
+fn runtime() -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    #[cfg(tokio_unstable)]
+    builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&fastrand::u64(..).to_be_bytes()));
+    builder.enable_time().start_paused(true).build().unwrap()
+}
+
+impl World {
+    /// No node runs yet. The first three are voters.
+    pub fn new(seed: u64, nodes: usize, settings: &[&str]) -> World {
+        fastrand::seed(seed);
+        let machines = (0..nodes).map(|_| Machine::default()).collect();
+        let settings = settings.iter().map(|setting| setting.to_string()).collect();
+        World { now: Duration::ZERO, wires: Arc::default(), settings, machines, clients: runtime() }
+    }
+
+    pub fn hosts(&self) -> std::ops::RangeInclusive<Host> {
+        1..=self.machines.len()
+    }
+
+    pub fn machine(&mut self, host: Host) -> &mut Machine {
+        &mut self.machines[host - 1]
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(Interface { wires: self.wires.clone(), host: 0 }, self.machines.len())
+    }
+
+    pub fn is_running(&self, host: Host) -> bool {
+        self.machines[host - 1].process.is_some()
+    }
+
+    /// Does nothing if it runs already.
+    pub fn start(&mut self, host: Host) {
+        if self.is_running(host) {
+            return;
+        }
+        let voters: Vec<String> = (1..=VOTERS).map(|id| format!("{id}@{}:9093", ip(id))).collect();
+        let controller = if host <= VOTERS { format!(",CONTROLLER://{}:9093", ip(host)) } else { String::new() };
+        let mut sources = Sources::default();
+        sources
+            .set("node.id", &host.to_string())
+            .set("controller.quorum.voters", &voters.join(","))
+            .set("log.dirs", "/data");
+        sources
+            .set("listeners", &format!("PLAINTEXT://{}:9092{controller}", ip(host)))
+            .set("offsets.topic.num.partitions", "2");
+        self.settings.iter().for_each(|setting| _ = sources.assignment(setting).unwrap());
+        let (config, interface) = (Config::new(&sources).unwrap(), Interface { wires: self.wires.clone(), host });
+        let listeners = config.listeners.iter().map(|listener| {
+            let (endpoint, incoming) = (listener.bind.clone(), interface.listen(listener.bind.to_string()));
+            Bound {
+                advertised: endpoint.clone(),
+                endpoint,
+                for_controller: listener.for_controller,
+                open: Box::new(|| Ok(incoming)),
+            }
+        });
+        let (listeners, disk) = (listeners.collect(), Arc::new(self.machine(host).disk.clone()));
+        let (runtime, (stop, stopped)) = (runtime(), oneshot::channel());
+        let life = runtime.spawn(async move {
+            let mut stopped = stopped.fuse();
+            let node = tokio::select! {
+                node = Node::start_on(Arc::new(config), disk, Arc::new(interface), listeners) => node?,
+                _ = &mut stopped => return Ok(()),
+            };
+            let _ = stopped.await;
+            node.stop().await
+        });
+        self.machine(host).process = Some(Process { runtime, life, stop: Some(stop), frozen: None });
+    }
+
+    pub fn kill(&mut self, host: Host) {
+        let machine = self.machine(host);
+        (machine.disk, machine.may_fail, machine.process) = (machine.disk.after_kill(), false, None);
+    }
+
+    pub fn cut_power(&mut self, host: Host) {
+        let machine = self.machine(host);
+        machine.disk = machine.disk.after_power_cut(fastrand::u64(..));
+        self.kill(host);
+    }
+
+    /// SIGTERM.
+    pub fn terminate(&mut self, host: Host) {
+        self.machine(host).process.as_mut().and_then(|process| process.stop.take());
+    }
+
+    pub fn freeze(&mut self, host: Host) {
+        self.machine(host).process.iter_mut().for_each(|process| _ = process.frozen.get_or_insert_default());
+    }
+
+    pub fn thaw(&mut self, host: Host) {
+        self.enter(self.machines[host - 1].disk_delay);
+        let Some(process) = &mut self.machine(host).process else { return };
+        process.frozen.take().inspect(|missed| process.runtime.block_on(tokio::time::advance(*missed)));
+    }
+
+    /// Cuts the links between one node and the others. Clients still reach it.
+    pub fn isolate(&mut self, host: Host, cuts: impl Fn(Host, Host) -> Vec<Cut>) {
+        self.wires.lock().cuts.extend(self.hosts().filter(|other| *other != host).flat_map(|other| cuts(host, other)));
+    }
+
+    /// Undoes every fault, and starts every node.
+    pub fn heal(&mut self) {
+        self.wires.lock().cuts.clear();
+        for host in self.hosts() {
+            if self.machine(host).may_fail {
+                self.cut_power(host);
+            }
+            self.machine(host).disk_delay = Duration::ZERO;
+            self.thaw(host);
+            while self.machine(host).process.as_ref().is_some_and(|process| process.stop.is_none()) {
+                self.tick();
+            }
+            self.start(host);
+        }
+    }
+
+    fn enter(&self, disk_delay: Duration) {
+        SIMULATED.set(Some(Simulated { now_ms: 1_800_000_000_000 + self.now.as_millis() as i64, disk_delay }));
+    }
+
+    pub fn tick(&mut self) {
+        self.now += TICK;
+        self.wires.lock().tick();
+        for host in self.hosts() {
+            self.enter(self.machines[host - 1].disk_delay);
+            let _named = tracing::info_span!("", at = ?self.now, host).entered();
+            let Machine { process: Some(process), may_fail, .. } = self.machine(host) else { continue };
+            match &mut process.frozen {
+                Some(missed) => *missed += TICK,
+                None => process.runtime.block_on(async { tokio::time::sleep(TICK).await }),
+            }
+            if let Some(ended) = (&mut process.life).now_or_never() {
+                ended.unwrap().or_else(|error| if *may_fail { Ok(()) } else { Err(error) }).unwrap();
+                self.kill(host);
+            }
+        }
+        self.clients.block_on(async { tokio::time::sleep(TICK).await });
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        let end = self.now + time;
+        self.run_until("the time is up", |world| world.now >= end);
+    }
+
+    /// Returns how long that took.
+    #[track_caller]
+    pub fn run_until(&mut self, what: &str, mut is_so: impl FnMut(&mut World) -> bool) -> Duration {
+        let start = self.now;
+        while !is_so(self) {
+            assert!(self.now - start < PATIENCE, "gave up waiting until {what}");
+            self.tick();
+        }
+        self.now - start
+    }
+
+    pub fn spawn<T: Send + 'static>(&self, client: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.clients.spawn(client)
+    }
+
+    #[track_caller]
+    pub fn finish<T>(&mut self, what: &str, client: JoinHandle<T>) -> T {
+        self.run_until(what, |_| client.is_finished());
+        client.now_or_never().unwrap().unwrap()
+    }
+
+    /// Runs a client to its end.
+    #[track_caller]
+    pub fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &mut self,
+        what: &str,
+        ask: impl FnOnce(Client) -> F,
+    ) -> T {
+        self.finish(what, self.spawn(ask(self.client())))
+    }
+
+    /// The name and contents of each of a partition's segments on one node.
+    pub fn segments(&mut self, host: Host, partition: &str) -> Vec<(String, Bytes)> {
+        let (disk, dir) = (&self.machine(host).disk, Path::new("/data").join(partition));
+        let names = disk
+            .list(&dir)
+            .unwrap_or_default()
+            .into_iter()
+            .map(|entry| entry.name)
+            .filter(|name| name.ends_with(".log"));
+        names.map(|name| (name.clone(), disk.read(&dir.join(name)).unwrap().unwrap())).collect()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        SIMULATED.set(None);
+    }
+}
