@@ -30,7 +30,10 @@ const MAX_UNKNOWN_PARTITIONS: usize = 1000;
 
 pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     let (broker, sessions, by_id) = (call.broker, &call.client.fetch_sessions, call.version() >= 13);
-    let reader = reader(call, &request);
+    let reader = match reader(call, &request) {
+        Ok(reader) => reader,
+        Err(code) => return FetchResponse::default().with_error_code(code.code()),
+    };
     let (mut lasting, mut session) = match request.session_epoch {
         epoch @ (NEW_SESSION | NO_SESSION) => {
             sessions.lock().close(request.session_id);
@@ -101,21 +104,25 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     response
 }
 
-fn reader(call: &Call<'_>, request: &FetchRequest) -> Reader {
+fn reader(call: &Call<'_>, request: &FetchRequest) -> Result<Reader, Code> {
     let (broker, follower, rack) = (call.broker, &request.replica_state, request.rack_id.as_str());
     let (id, by_rack) = (NodeId(follower.replica_id.0), broker.config.cluster.rack_aware_reads);
     if id.0 < 0 && (rack.is_empty() || !by_rack) {
-        return Reader::Consumer { has_rack: false, nearby: Vec::new() };
+        return Ok(Reader::Consumer { has_rack: false, nearby: Vec::new() });
     }
     let image = broker.image();
     if id.0 >= 0 {
-        let known = image.broker(id).inspect(|_| broker.replicas.note_fetch(id));
+        if !call.client.is_on(&broker.config.cluster.peer_listener) {
+            return Err(Code::ClusterAuthorizationFailed);
+        }
+        let known = image.broker(id).filter(|it| it.epoch == follower.replica_epoch).ok_or(Code::StaleBrokerEpoch)?;
+        broker.replicas.note_fetch(id);
         call.client.is_follower.store(true, Ordering::Relaxed);
-        let serves_consumers = by_rack && known.is_some_and(|it| it.rack.is_some() && it.rack != broker.config.rack);
-        return Reader::Follower { id, broker_epoch: follower.replica_epoch, serves_consumers };
+        let serves_consumers = by_rack && known.rack.is_some() && known.rack != broker.config.rack;
+        return Ok(Reader::Follower { id, broker_epoch: follower.replica_epoch, serves_consumers });
     }
     let in_rack = image.brokers().filter(|it| it.rack.as_deref() == Some(rack) && it.rack != broker.config.rack);
-    Reader::Consumer { has_rack: true, nearby: in_rack.map(|it| it.id).collect() }
+    Ok(Reader::Consumer { has_rack: true, nearby: in_rack.map(|it| it.id).collect() })
 }
 
 fn add_hints(call: &Call<'_>, response: &mut FetchResponse) {

@@ -201,7 +201,7 @@ mod tests {
             config(&[listeners[0], listeners[1], &format!("controller.quorum.bootstrap.servers={servers}")]).is_ok()
         };
         assert!(accepts("localhost:9093") && accepts("ME:9093"));
-        assert!(!accepts("you:9093") && !accepts("me:9093,you:9093") && !accepts("localhost:9094"));
+        assert!(!accepts("192.0.2.1:9093") && !accepts("me:9093,192.0.2.1:9093") && !accepts("localhost:9094"));
     }
 
     #[test]
@@ -228,7 +228,7 @@ mod tests {
             "controller.quorum.voters=1@a:1,1@b:1",
             "controller.quorum.voters=1@a:1,2@a:1",
             "controller.quorum.voters=1@0.0.0.0:1,2@b:1",
-            "controller.quorum.bootstrap.servers=elsewhere:9093",
+            "controller.quorum.bootstrap.servers=192.0.2.1:9093",
             "process.roles=broker",
             "inter.broker.listener.name=OTHER",
             "replica.selector.class=com.example.Mine",

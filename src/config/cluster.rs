@@ -62,12 +62,13 @@ fn voters(values: &Values) -> Result<BTreeMap<NodeId, Endpoint>, ConfigError> {
     }
 }
 
-/// Whether `address` is this node's controller listener, as far as the settings show.
+/// Whether `address` is this node's controller listener.
 fn is_own(address: &str, listeners: &[Listener]) -> bool {
     let Some(Endpoint { host, port, .. }) = listeners::endpoint(&format!("A://{address}")) else { return false };
     let named = |it: &Listener| it.addresses().any(|own| own.host.eq_ignore_ascii_case(&host));
-    (listeners::is_loopback(&host) || listeners.iter().any(named))
-        && listeners.iter().any(|it| it.for_controller && it.addresses().any(|own| own.port == port))
+    // Only an address of this machine can be bound.
+    listeners.iter().any(|it| it.for_controller && it.addresses().any(|own| own.port == port))
+        && (listeners.iter().any(named) || std::net::UdpSocket::bind((&*host, 0)).is_ok())
 }
 
 /// Also adds a listener for this node's address as a voter, if it has none.
@@ -122,10 +123,10 @@ pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<Cl
         listeners.iter_mut().for_each(|it| it.for_controller = true);
         listeners.retain(|_| values.is_given("listeners") || voters.is_empty());
     }
-    if let Some(own) = voters.get(&node_id).filter(|_| voters.len() > 1 || !is_broker)
+    if let Some(own) = voters.get(&node_id)
         && !listeners.iter().any(|it| it.for_controller || it.addresses().any(|address| address.port == own.port))
     {
-        listeners.push(Listener::for_controller(own.clone()));
+        listeners.push(Listener::for_controller(own.clone(), voters.len() == 1 && is_broker));
     }
 
     let millis = |name| Duration::from_millis(values.get::<u64>(name).min(1 << 40));

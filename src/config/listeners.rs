@@ -19,11 +19,13 @@ pub struct Listener {
     advertised: Option<Endpoint>,
     /// It serves only other nodes.
     pub for_controller: bool,
+    /// The node can do without it for as long as it is alone.
+    pub is_optional: bool,
 }
 
 impl Listener {
-    pub(super) fn for_controller(bind: Endpoint) -> Listener {
-        Listener { bind, advertised: None, for_controller: true }
+    pub(super) fn for_controller(bind: Endpoint, is_optional: bool) -> Listener {
+        Listener { bind, advertised: None, for_controller: true, is_optional }
     }
 
     /// As it is bound, and as it is advertised.
@@ -107,6 +109,7 @@ pub(super) fn parse(values: &Values) -> Result<Vec<Listener>, ConfigError> {
     let listener = |bind: Endpoint| Listener {
         advertised: advertised.iter().find(|it| it.listener == bind.listener).cloned(),
         for_controller: is_controller(&bind.listener),
+        is_optional: false,
         bind,
     };
     Ok(bound.into_iter().map(listener).collect())

@@ -42,6 +42,7 @@ impl Controller {
             Request::Join { start, address, behind } => {
                 return self.admit_member(term, from, start, address, behind).await;
             }
+            Request::Promote if self.quorum.view().voters.contains(&from) => {}
             Request::Promote if self.contacts().liveness(from) != Liveness::Alive => {
                 return Err(Rejection::not_yet(format!("the controller cannot reach node {from}")));
             }

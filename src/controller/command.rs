@@ -122,7 +122,7 @@ pub struct Registration {
 pub struct Proposal {
     pub partition: PartitionId,
     pub partition_epoch: i32,
-    /// Each with the broker epoch in which it caught up, if it is being added.
+    /// Each with the broker epoch in which it caught up, if it is being added. A leader that leaves itself out resigns.
     pub isr: Vec<(NodeId, Option<i64>)>,
     pub successor: Option<NodeId>,
 }

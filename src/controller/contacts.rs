@@ -23,6 +23,8 @@ pub struct Contact {
     /// Its last answer, and the last ping from it.
     pub reached: Option<Instant>,
     pub heard: Option<Instant>,
+    /// It has sent entries as a leader since its last answer.
+    pub has_led: bool,
     /// Nothing listens at its address, or something else does.
     pub gone: bool,
     pub status: Option<Status>,

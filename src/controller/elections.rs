@@ -39,15 +39,15 @@ impl Controller {
         if self.is_controller(&view) {
             return Some(self.id);
         }
-        let is_member = view.members.contains_key(&self.id) && !self.is_behind();
+        let is_member = self.standing.lock().is_registered;
         let contacts = self.contacts();
-        // The controller pings a node only once it has joined.
+        // The controller pings a node only once it has joined, and knows its address.
         let is_usable = |id: NodeId| !is_member || contacts.liveness(id) != Liveness::Dead;
         let claimed = contacts.statuses().filter(|(id, status)| status.is_controller && is_usable(*id));
         let claimed = claimed.map(|(id, status)| (status.term, id)).max();
         // Raft may have news of a leader that pings have not brought yet.
         let is_newer =
-            |id: &NodeId| is_usable(*id) && contacts.status(*id).is_some_and(|status| status.term < view.term);
+            |id: &NodeId| is_usable(*id) && contacts.status(*id).is_some() && contacts.peers[id].has_led;
         claimed.max(view.leader.filter(is_newer).map(|id| (view.term, id))).map(|(_, id)| id)
     }
 
@@ -66,19 +66,19 @@ impl Controller {
         }
     }
 
-    /// A voter stands only once others have had the chance to tell it that its disk is behind.
+    /// A voter stands only once others have had the chance to tell it that its disk is behind. That goes for a sole
+    /// voter too if it lists others, since its disk may be from before the cluster grew.
     fn may_stand(&self, view: &View) -> bool {
-        let has_tried_all = || {
-            let contacts = self.contacts();
-            let tried = |id| contacts.peers.get(id).is_some_and(|it| it.status.is_some() || it.problem.is_some());
-            self.directory.listed.keys().all(|id| *id == self.id || tried(id))
+        let has_heard_enough = || {
+            let (listed, contacts) = (&self.directory.listed, self.contacts());
+            listed.is_empty() || listed.keys().filter(|id| **id == self.id || contacts.status(**id).is_some()).count() > listed.len() / 2
         };
-        view.voters.contains(&self.id)
+        view.may_stand
             && !view.is_leader
+            && (view.voters.len() > 1 || has_heard_enough())
+            && self.is_majority(view, |liveness| liveness == Liveness::Alive)
             && !self.is_behind()
             && self.failure.borrow().is_none()
-            && self.is_majority(view, |liveness| liveness == Liveness::Alive)
-            && (view.voters.len() > 1 || has_tried_all())
     }
 
     pub(super) async fn keep_a_controller(self: Arc<Self>) {
@@ -103,12 +103,15 @@ impl Controller {
                 not_before = now + election_time.mul_f64(1.0 + fastrand::f64() / 2.0);
                 election_time = MAX_ELECTION_TIME.min(2 * election_time);
             }
+            if view.is_leader && !view.may_stand {
+                self.pass_leadership_on(&view).await;
+            }
             let mut pause = self.setup.config.cluster.heartbeat_interval;
             if controller.is_some() {
                 election_time = FIRST_ELECTION_TIME;
             } else if self.may_stand(&view) && !self.stopping.load(Ordering::Relaxed) {
                 if now >= not_before {
-                    self.quorum.stand(view.voters.len() > 1).await;
+                    self.quorum.stand(view.voters.iter().ne([&self.id])).await;
                     not_before = now + Duration::from_millis(fastrand::u64(PRE_VOTE_PAUSE_MS));
                 }
                 pause = pause.min(not_before - now);
@@ -122,21 +125,23 @@ impl Controller {
         }
     }
 
+    /// Returns false if no other voter is fit to take over.
+    async fn pass_leadership_on(&self, view: &View) -> bool {
+        let is_fit = |id: &&NodeId| {
+            let contacts = self.contacts();
+            contacts.liveness(**id) == Liveness::Alive && contacts.status(**id).is_some_and(|status| !status.is_stopping)
+        };
+        let Some(&successor) = view.voters.iter().filter(is_fit).max_by_key(|id| self.quorum.matched(**id)) else { return false };
+        self.quorum.transfer(successor).await;
+        true
+    }
+
     /// Stands for no further election, and lets another voter take over if this node is the controller.
     pub async fn step_down(&self) {
         self.stopping.store(true, Ordering::Relaxed);
         let (view, mut news) = (self.quorum.view(), self.news.subscribe());
-        let is_fit = |id: &&NodeId| {
-            let contacts = self.contacts();
-            contacts.liveness(**id) == Liveness::Alive
-                && contacts.status(**id).is_some_and(|status| !status.is_stopping)
-        };
-        let successor = view.voters.iter().filter(is_fit).max_by_key(|id| self.quorum.matched(**id));
-        if let Some(&successor) = successor.filter(|_| view.is_leader && self.setup.config.cluster.controlled_shutdown)
-        {
-            self.quorum.transfer(successor).await;
-            let replaced =
-                async { while self.controller().is_none_or(|id| id == self.id) && news.changed().await.is_ok() {} };
+        if view.is_leader && self.setup.config.cluster.controlled_shutdown && self.pass_leadership_on(&view).await {
+            let replaced = async { while self.controller().is_none_or(|id| id == self.id) && news.changed().await.is_ok() {} };
             let _ = timeout(TRANSFER_TIME, replaced).await;
         }
     }

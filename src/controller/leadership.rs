@@ -1,6 +1,6 @@
 //! The rules for one partition's ISR and leader. Every change to a partition goes through them.
 
-use crate::metadata::{Image, PartitionState};
+use crate::metadata::{Image, LogEnd, PartitionState};
 use crate::types::{LeaderEpoch, NodeId};
 
 /// A partition's state while it is being changed.
@@ -49,6 +49,11 @@ impl Draft<'_> {
             self.set_isr(vec![leader]);
         }
         self.state.leader = Some(leader);
+        self.raise_epoch();
+    }
+
+    /// Ends all that replicas have been told or have reported.
+    pub fn raise_epoch(&mut self) {
         self.state.leader_epoch = LeaderEpoch(self.state.leader_epoch.0.saturating_add(1));
         self.state.log_ends.clear();
     }
@@ -82,12 +87,18 @@ impl Draft<'_> {
     }
 
     /// The available replica that has reported the most, the preferred one among equals.
+    ///
+    /// A later epoch alone does not make a log whole: its leader may have died before anyone copied it. So others
+    /// compete with `last_known` only in the same epoch, or in the latest.
     fn furthest(&self) -> Option<NodeId> {
-        let end = |id| self.state.log_ends.iter().find(|(reporter, _)| *reporter == id).map(|(_, end)| (id, *end));
-        self.active().filter_map(end).min_by_key(|(_, end)| std::cmp::Reverse(*end)).map(|(id, _)| id)
+        let PartitionState { log_ends, last_known, leader_epoch, .. } = &self.state;
+        let reports = || self.active().filter_map(|id| log_ends.iter().find(|(reporter, _)| *reporter == id));
+        let whole = reports().filter(|(id, _)| last_known.contains(id)).map(|(_, end)| *end).max();
+        let competes = |end: &LogEnd| whole.is_none_or(|whole| [whole.last_epoch, Some(*leader_epoch)].contains(&end.last_epoch));
+        reports().filter(|(_, end)| competes(end)).min_by_key(|(_, end)| std::cmp::Reverse(*end)).map(|(id, _)| *id)
     }
 
-    /// The leader after those that were in sync have crashed. A log that reaches as far as a whole one is whole.
+    /// The leader after those that were in sync have crashed.
     fn recovered(&self) -> Option<NodeId> {
         let PartitionState { replicas, elr, last_known, lossy, log_ends, .. } = &self.state;
         if let ([], &[only]) = (&elr[..], &last_known[..])

@@ -70,6 +70,8 @@ pub struct Status {
     /// Those that its settings list.
     pub listed_voters: Vec<NodeId>,
     pub term: u64,
+    /// How many entries it knows to be committed.
+    pub offset: u64,
     pub is_controller: bool,
     pub is_stopping: bool,
     /// What it has seen of the asker, from which that can tell whether its disk has gone back.

@@ -84,8 +84,14 @@ impl Change<'_> {
             };
             let isr: Vec<NodeId> = state.replicas.iter().copied().filter(belongs).collect();
             let successor = proposal.successor.filter(|id| isr.contains(id));
-            if !isr.is_empty() {
-                draft.set_isr(isr);
+            match state.leader.filter(|leader| !isr.contains(leader)) {
+                None => draft.set_isr(isr),
+                // Its log is damaged.
+                Some(leader) if !isr.is_empty() || state.elr.iter().any(|id| image.is_active(*id)) => {
+                    draft.set_isr(isr);
+                    draft.forget(leader);
+                }
+                Some(_) => {}
             }
             successor.into_iter().for_each(|id| draft.set_leader(id));
             Ok(())

@@ -41,8 +41,15 @@ impl Controller {
             self.ping_now.send_replace(());
             self.news.send_replace(());
             if !changes.next().await {
-                return;
+                break;
             }
+        }
+        // A node that is alone can still serve what it has. In a cluster, its metadata would go stale.
+        let cause = self.quorum.check_running().err().map_or("the metadata log has stopped".to_owned(), |error| error.to_string());
+        if pinging.is_empty() {
+            tracing::error!("{cause}");
+        } else {
+            self.failure.send_replace(Some(cause));
         }
     }
 
@@ -97,7 +104,8 @@ impl Controller {
             foreign.as_ref().map_or(status, |cluster| Err(format!("it belongs to another cluster, {cluster:?}")));
         if let Ok(status) = &status {
             // Before the status is noted, since that admits the peer's Raft messages.
-            let has_less = status.your_log > self.quorum.last_log_id();
+            let (last, is_sole_voter) = (self.quorum.last_log_id(), self.quorum.view().voters.iter().eq([&self.id]));
+            let has_less = status.your_log > last || (is_sole_voter && status.offset > last.map_or(0, |id| id.2 + 1));
             let mut standing = self.standing.lock();
             if !standing.is_registered && (has_less || standing.starts.lacks(status.your_start)) {
                 standing.starts.restart = Restart::Behind;
@@ -115,7 +123,7 @@ impl Controller {
         }
         (contact.gone, contact.problem, contact.foreign) = (is_gone && status.is_err(), problem, foreign);
         if let Ok(status) = status {
-            (contact.reached, contact.status) = (Some(Instant::now()), Some(status));
+            (contact.reached, contact.status, contact.has_led) = (Some(Instant::now()), Some(status), false);
         }
         let is_news = is_news || contacts.liveness(peer) != before;
         drop(contacts);
@@ -165,6 +173,7 @@ impl Controller {
             has_log: self.quorum.last_log_id().is_some(),
             listed_voters: self.directory.listed.keys().copied().collect(),
             term: view.term,
+            offset: self.quorum.image().offset,
             is_controller: self.is_controller(&view),
             is_stopping: self.stopping.load(Ordering::Relaxed),
             your_start: self.quorum.image().start_of(from),

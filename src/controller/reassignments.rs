@@ -20,7 +20,10 @@ impl Draft<'_> {
 
     fn keep_only(&mut self, replicas: Vec<NodeId>) {
         let isr = self.state.isr.iter().copied().filter(|id| replicas.contains(id)).collect();
-        self.state.log_ends.retain(|(id, _)| replicas.contains(id));
+        // A replica that is dropped will delete its log, so what it fetches in this epoch must not count if it comes back.
+        if replicas.len() < self.state.replicas.len() {
+            self.raise_epoch();
+        }
         (self.state.replicas, self.state.reassignment) = (replicas, None);
         self.set_isr(isr);
     }

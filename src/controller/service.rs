@@ -164,9 +164,12 @@ impl Controller {
 
     /// Keeps Raft away from a disk that may have gone back, and from needless elections.
     fn admit(&self, from: NodeId, request: &RaftRequest) -> Result<(), Rejection> {
+        // Its answer to our ping would have told us that we are behind, so that is looked at second.
+        let has_vouched = self.contacts().peers.get_mut(&from).is_some_and(|contact| {
+            contact.has_led |= matches!(request, RaftRequest::Append { .. });
+            contact.status.is_some()
+        });
         let (is_behind, joined_term) = (self.is_behind(), self.standing.lock().joined_term);
-        // Its answer to our ping would have told us that we are behind.
-        let has_vouched = self.contacts().peers.get(&from).is_some_and(|contact| contact.status.is_some());
         let is_admitted = match request {
             RaftRequest::Vote { .. } | RaftRequest::Transfer { .. } if is_behind => false,
             _ if is_behind => joined_term.is_some_and(|term| request.term() >= term),

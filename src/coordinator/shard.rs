@@ -87,9 +87,9 @@ impl<M: Machine> Shard<M> {
         let Home { storage, partition, .. } = &home;
         let receipt = partition.receipt(storage)?;
         storage.committed(receipt.ticket).await.map_err(|_| Unavailable::Failed)?;
-        let end = partition.log.end();
+        let (pin, end) = (partition.log.pin(), partition.log.end());
         let replayed = partition.blocking(move |log| {
-            let started = now();
+            let (started, _pin) = (now(), pin);
             log.check_readable()?;
             log.each_batch(log.start_offset(), end, REPLAY_STEP_BYTES, |batch| {
                 let replayed = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |index, record| {

@@ -51,7 +51,7 @@ impl Node {
         // Ports first: a node that cannot listen leaves no files behind.
         let wanted = config.listeners.clone();
         let listeners =
-            blocking(move || Ok::<_, NodeError>(wanted.iter().map(server::bind).collect::<Result<_, _>>()?)).await?;
+            blocking(move || server::bind_all(&wanted).map_err(NodeError::from)).await?;
         Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners).await
     }
 
@@ -67,7 +67,7 @@ impl Node {
         let endpoints: Vec<_> = for_clients.map(|bound| (bound.endpoint.clone(), bound.advertised.clone())).collect();
         let advertised: Vec<Endpoint> = endpoints.iter().map(|(_, advertised)| advertised.clone()).collect();
         let for_peers =
-            listeners.iter().max_by_key(|it| (it.endpoint.listener == config.cluster.peer_listener, it.for_controller));
+            listeners.iter().max_by_key(|it| (it.for_controller, it.endpoint.listener == config.cluster.peer_listener));
         let own = for_peers.map(|bound| bound.advertised.clone()).unwrap_or_default();
 
         let lane = Lane::new("quorum")?;

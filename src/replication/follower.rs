@@ -104,10 +104,13 @@ impl Partition {
     fn end_cut(&self) {
         let mut state = self.state.lock();
         match state.truncating.take().flatten() {
-            Some(image) => self.take_role(state, &image, Instant::now()),
+            Some(image) => {
+                self.take_role(state, &image, Instant::now());
+                self.signals.roles_changed.send_replace(());
+            }
             None => self.advance(state, true),
         }
-        self.review_due.notify_one();
+        self.signals.review_due.notify_one();
     }
 }
 

@@ -60,6 +60,8 @@ pub struct Leader {
     partition_epoch: i32,
     pub has_min_isr: bool,
     preferred: Option<NodeId>,
+    /// A replica outside the ISR could take over.
+    has_stand_in: bool,
     followers: Vec<Follower>,
     /// Stands until the partition epoch changes.
     proposal: Option<Proposal>,
@@ -79,6 +81,7 @@ impl Leader {
             partition_epoch: -1,
             has_min_isr: false,
             preferred: None,
+            has_stand_in: false,
             followers: Vec::new(),
             proposal: None,
             draining: None,
@@ -92,6 +95,7 @@ impl Leader {
         }
         self.has_min_isr = state.isr.len() >= min_isr;
         self.preferred = state.replicas.first().copied().filter(|_| state.reassignment.is_none());
+        self.has_stand_in = state.elr.iter().any(|id| image.is_active(*id));
         self.followers.retain(|follower| state.replicas.contains(&follower.id));
         for &id in state.replicas.iter().filter(|id| **id != self.id) {
             if self.followers.iter().all(|follower| follower.id != id) {
@@ -122,6 +126,10 @@ impl Leader {
             self.followers.iter().filter(|it| it.in_isr.is_some() || it.caught_up.is_some() || is_proposed(it.id));
         let reached = awaited.map(|follower| follower.end().unwrap_or(self.high_watermark)).min();
         if self.has_min_isr { reached.unwrap_or(Offset(i64::MAX)) } else { self.high_watermark }
+    }
+
+    pub fn takes_writes(&self) -> bool {
+        self.draining.is_none() && !self.is_cut_off
     }
 
     /// The high watermark is about to reach what an earlier leader may have shown.
@@ -204,7 +212,7 @@ impl Leader {
         if !healthy {
             // Its followers cannot fetch, so their lag is not their fault.
             isr = in_sync.map(|follower| (follower.id, None)).collect();
-            has_changed = !isr.is_empty();
+            has_changed = !isr.is_empty() || self.has_stand_in;
         } else if !has_changed {
             let is_due = |since: Instant| at.rebalance_delay.is_some_and(|delay| now - since >= delay);
             let is_ready = |it: &&Follower| {

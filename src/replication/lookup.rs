@@ -29,7 +29,7 @@ impl Partition {
         let (epoch, epoch_start) =
             self.state.lock().leader(claimed).map(|leader| (leader.epoch, leader.epoch_start))?;
         self.log.check_readable()?;
-        let (start, end) = (self.log.start_offset(), self.log.high_watermark());
+        let (pin, start, end) = (self.log.pin(), self.log.start_offset(), self.log.high_watermark());
         // An earlier leader may have told of a later offset.
         let settled = if end.offset < epoch_start { Err(PartitionError::NotAvailable) } else { Ok(()) };
         let at = |offset, epoch| Some(Found { offset, timestamp: Timestamp::NONE, epoch });
@@ -42,7 +42,7 @@ impl Partition {
         };
         let permit = searches.clone().acquire_owned().await;
         let found = self.blocking(move |log| {
-            let _permit = permit;
+            let _held = (permit, pin);
             target.map_or_else(|| log.find_max_timestamp(end), |target| log.find_by_time(target, end))
         });
         found.await?.map_or(settled.map(|()| None), |found| Ok(Some(found)))

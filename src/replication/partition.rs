@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::error::PartitionError;
 use super::leader::{Circumstances, Leader};
-use super::watch::Watchers;
+use super::watch::{Signals, Watchers};
 use crate::controller::Proposal;
 use crate::metadata::Image;
 use crate::record::ValidBatch;
@@ -42,7 +41,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn epoch(&self) -> Option<LeaderEpoch> {
+    fn epoch(&self) -> Option<LeaderEpoch> {
         match &self.role {
             Role::Leader(leader) => Some(leader.epoch),
             Role::Follower { epoch, .. } => Some(*epoch),
@@ -88,15 +87,15 @@ pub struct Partition {
     /// Those who wait for the high watermark, and those who wait for the log's end.
     pub(super) consumers: Watchers,
     pub(super) followers: Watchers,
-    pub(super) review_due: Arc<Notify>,
+    pub(super) signals: Arc<Signals>,
 }
 
 impl Partition {
-    pub(super) fn new(log: Arc<Log>, node: NodeId, options: LogOptions, review_due: Arc<Notify>) -> Arc<Partition> {
+    pub(super) fn new(log: Arc<Log>, node: NodeId, options: LogOptions, signals: Arc<Signals>) -> Arc<Partition> {
         let state = State { role: Role::Unassigned, options, truncating: None, last_term: None, waiting: Vec::new() };
         let (version, consumers, followers) = Default::default();
         let partition =
-            Arc::new(Partition { log, node, state: Mutex::new(state), version, consumers, followers, review_due });
+            Arc::new(Partition { log, node, state: Mutex::new(state), version, consumers, followers, signals });
         let observer = Arc::downgrade(&partition);
         partition.log.observe(move || {
             observer.upgrade().inspect(|it| it.advance(it.state.lock(), it.log.check_readable().is_err()));
@@ -216,7 +215,7 @@ impl Partition {
         now: Timestamp,
     ) -> Result<(Appended, Receipt), WriteError> {
         let leader = state.leader(None)?;
-        if leader.draining.is_some() || leader.is_cut_off {
+        if !leader.takes_writes() {
             return Err(PartitionError::NotLeader.into());
         }
         if needs_min_isr && !leader.has_min_isr {
@@ -239,9 +238,9 @@ impl Partition {
         Ok(Receipt { ticket, epoch, end: self.log.end().offset })
     }
 
-    /// The epoch in which this node leads, and whether enough replicas are in sync to commit.
+    /// The epoch in which this node leads and takes writes, and whether enough replicas are in sync to commit.
     pub fn leadership(&self) -> Option<(LeaderEpoch, bool)> {
-        self.state.lock().leader(None).ok().map(|leader| (leader.epoch, leader.has_min_isr))
+        self.state.lock().leader(None).ok().filter(|leader| leader.takes_writes()).map(|leader| (leader.epoch, leader.has_min_isr))
     }
 
     /// Waits until the ISR holds the log up to the receipt. After an error, that may still come about.

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::error::PartitionError;
 use super::partition::{Partition, Role};
 use crate::disk::Wait;
-use crate::storage::{Position, ReadError, ReadLimit, Slice};
+use crate::storage::{Pin, Position, ReadError, ReadLimit, Slice};
 use crate::task::blocking;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
@@ -50,7 +50,8 @@ pub struct Reading {
     pub end: Position,
     pub detour: Option<Detour>,
     pub version: u64,
-    epoch: Option<LeaderEpoch>,
+    /// Until the read, so that `end` stays a boundary between batches.
+    _pin: Option<Pin>,
     /// What the reader was waiting on when the partition was last watched.
     pub seen: (Position, Offset),
     pub records: Bytes,
@@ -75,7 +76,7 @@ impl Reader {
     pub(super) fn look(&self, partition: &Arc<Partition>, wanted: Wanted) -> Result<Reading, PartitionError> {
         let (log, mut state) = (&partition.log, partition.state.lock());
         log.check_readable()?;
-        let (version, epoch, mut detour) = (partition.version(), state.epoch(), None);
+        let (version, pin, mut detour) = (partition.version(), log.pin(), None);
         let is_in_sync_follower = matches!(state.role, Role::Follower { in_sync: true, .. });
         match (self, state.leader(wanted.leader_epoch)) {
             (Reader::Consumer { has_rack: true, .. }, Err(PartitionError::NotLeader)) if is_in_sync_follower => {}
@@ -96,7 +97,7 @@ impl Reader {
                 }
                 let is_review_due = leader.fetched(id, broker_epoch, wanted.offset, log_end, Instant::now());
                 if is_review_due.ok_or(PartitionError::NotLeader)? {
-                    partition.review_due.notify_one();
+                    partition.signals.review_due.notify_one();
                 }
                 partition.advance(state, false);
             }
@@ -112,9 +113,7 @@ impl Reader {
             high_watermark,
             end,
             detour,
-            version,
-            epoch,
-            seen,
+            version, _pin: detour.is_none().then_some(pin), seen,
             records,
             start_bytes: end.bytes,
         })
@@ -173,15 +172,9 @@ impl Pass {
                 (Err(ReadError::WouldBlock), Wait::Allowed) => log.read(wanted.offset, limit, wait),
                 (slice, _) => slice,
             };
-            // After a change of role, the log may have been cut and filled with another leader's records.
-            let is_current = reading.partition.version() == reading.version
-                || reading.partition.state.lock().epoch() == reading.epoch;
-            let slice = slice
-                .map_err(PartitionError::from)
-                .and_then(|it| is_current.then_some(it).ok_or(PartitionError::NotLeader));
-            self.readings.push(slice.map(|Slice { records, start_bytes }| {
+            self.readings.push(slice.map_err(PartitionError::from).map(|Slice { records, start_bytes }| {
                 self.total_bytes += records.len();
-                Reading { records, start_bytes, ..reading }
+                Reading { records, start_bytes, _pin: None, ..reading }
             }));
         }
     }

@@ -8,11 +8,12 @@ use foldhash::fast::RandomState;
 use imbl::GenericHashMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::error::PartitionError;
 use super::partition::Partition;
+use super::watch::Signals;
 use crate::config::Config;
 use crate::metadata::{Image, Topic};
 use crate::record::Rules;
@@ -52,7 +53,7 @@ pub struct Hosted {
     pub image: Arc<Image>,
     by_name: Map<Arc<str>>,
     by_id: Map<TopicId>,
-    /// The partitions that are not on this node alone.
+    /// The partitions that this node does not lead all alone.
     shared: imbl::OrdMap<TopicId, Arc<[Arc<Partition>]>>,
 }
 
@@ -89,9 +90,7 @@ pub struct Replicas {
     pub(super) config: Arc<Config>,
     pub storage: Arc<Storage>,
     hosted: ArcSwap<Hosted>,
-    /// The offset of the hosted image.
-    applied: watch::Sender<u64>,
-    pub(super) review_due: Arc<Notify>,
+    pub(super) signals: Arc<Signals>,
     /// When each follower last sent a fetch.
     pub(super) last_fetches: Mutex<BTreeMap<NodeId, Instant>>,
 }
@@ -99,8 +98,8 @@ pub struct Replicas {
 impl Replicas {
     /// `image` is the one that storage was recovered with.
     pub fn new(config: Arc<Config>, storage: Arc<Storage>, image: &Arc<Image>) -> Replicas {
-        let (hosted, applied, review_due, last_fetches) = Default::default();
-        let replicas = Replicas { config, storage, hosted, applied, review_due, last_fetches };
+        let (hosted, signals, last_fetches) = Default::default();
+        let replicas = Replicas { config, storage, hosted, signals, last_fetches };
         replicas.apply(image);
         replicas
     }
@@ -132,9 +131,9 @@ impl Replicas {
         self.hosted().image.clone()
     }
 
-    /// Changes with each new image.
-    pub fn changes(&self) -> watch::Receiver<u64> {
-        self.applied.subscribe()
+    /// Changes with each new image, and each role.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.signals.roles_changed.subscribe()
     }
 
     /// Waits for an image that `is_wanted`.
@@ -172,7 +171,7 @@ impl Replicas {
             let updated = Arc::new(self.host(image, topic, hosted.by_id.get(&topic.id), now));
             let placed = updated.partitions.iter().zip(&topic.partitions);
             let shared: Arc<[_]> = placed
-                .filter(|(_, state)| state.replicas != [self.config.node_id])
+                .filter(|(_, state)| state.replicas != [self.config.node_id] || state.leader.is_none())
                 .filter_map(|(it, _)| it.clone())
                 .collect();
             if shared.is_empty() {
@@ -184,7 +183,8 @@ impl Replicas {
             hosted.by_id.insert(topic.id, updated);
         }
         self.hosted.store(Arc::new(hosted));
-        self.applied.send_replace(image.offset);
+        self.signals.roles_changed.send_replace(());
+        self.signals.review_due.notify_one();
     }
 
     fn host(&self, image: &Arc<Image>, topic: &Topic, before: Option<&Arc<HostedTopic>>, now: Instant) -> HostedTopic {
@@ -210,7 +210,7 @@ impl Replicas {
                 let is_assigned = state.replicas.contains(&node);
                 let log =
                     if is_assigned { self.storage.log(&topic.name, id) } else { self.storage.existing_log(id)? };
-                Some(Partition::new(log, node, options, self.review_due.clone()))
+                Some(Partition::new(log, node, options, self.signals.clone()))
             });
             partition.inspect(|partition| partition.assign(image, Some(options), now))
         });

@@ -18,6 +18,8 @@ use crate::types::NodeId;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 /// A review looks at every shared partition, so they do not follow each other faster than this.
 const REVIEW_PAUSE: Duration = Duration::from_millis(5);
+/// A new fetcher starts with a full fetch, so a run of changes must leave it time for its real work.
+const RESTART_PAUSE_PER_PARTITION: Duration = Duration::from_micros(10);
 const PATIENCE: Duration = Duration::from_secs(2);
 /// After a handover, clients get this long to ask once more, and hear who leads now.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -70,7 +72,7 @@ impl Upkeep {
         };
         tokio::select! {
             biased;
-            true = fencing => sleep(FAREWELL).await,
+            _ = fencing => sleep(FAREWELL).await,
             () = abandoned => {}
         }
     }
@@ -87,7 +89,6 @@ impl Broker {
         loop {
             let image = images.borrow_and_update().clone();
             self.replicas.apply(&image);
-            self.replicas.review_due.notify_one();
             if images.changed().await.is_err() {
                 return;
             }
@@ -127,6 +128,7 @@ impl Broker {
                     (assignment, JoinSet::from_iter([fetcher.run()]))
                 });
             }
+            sleep(RESTART_PAUSE_PER_PARTITION * running.values().map(|(it, _)| it.partitions.len() as u32).sum()).await;
             if changes.changed().await.is_err() {
                 return;
             }
@@ -197,7 +199,7 @@ impl Broker {
             let is_alone = hosted.shared().next().is_none();
             drop(hosted);
             sleep(REVIEW_PAUSE).await;
-            match self.replicas.review_due.notified() {
+            match self.replicas.signals.review_due.notified() {
                 due if is_idle && is_alone => due.await,
                 due if is_idle => drop(timeout(REVIEW_INTERVAL, due).await),
                 _ => {}

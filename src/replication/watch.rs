@@ -1,4 +1,4 @@
-//! Tells waiting fetches which of their partitions changed, so that nothing is polled.
+//! Tells waiting fetches which of their partitions changed, and background work when it is due. Nothing is polled.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+/// What partitions tell the node's background work.
+#[derive(Default)]
+pub struct Signals {
+    pub review_due: Notify,
+    /// There is a new image, or a partition has taken a role late.
+    pub roles_changed: watch::Sender<()>,
+}
 
 /// One fetch session's news: the slots of its partitions that changed.
 pub struct Inbox(Mutex<(Vec<usize>, Option<Waker>)>, Serial);

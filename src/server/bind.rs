@@ -30,7 +30,18 @@ pub struct Bound {
     pub open: Box<dyn FnOnce() -> io::Result<Incoming> + Send>,
 }
 
-pub fn bind(listener: &Listener) -> Result<Bound, BindError> {
+pub fn bind_all(listeners: &[Listener]) -> Result<Vec<Bound>, BindError> {
+    let bound = listeners.iter().filter_map(|listener| match bind(listener) {
+        Err(error) if listener.is_optional => {
+            tracing::warn!("no other node can join this one: {error}");
+            None
+        }
+        result => Some(result),
+    });
+    bound.collect()
+}
+
+fn bind(listener: &Listener) -> Result<Bound, BindError> {
     let Endpoint { host, port, .. } = &listener.bind;
     // A port that was free for IPv4 may be taken for IPv6.
     let attempts = if *port == 0 { 10 } else { 1 };

@@ -231,7 +231,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     fn refuse(&mut self, error: &WireError) {
-        tracing::warn!("closing the connection from {}: {error}", self.client.address);
+        // A node that has not started says why by itself.
+        if !matches!(error, WireError::NotStarted) {
+            tracing::warn!("closing the connection from {}: {error}", self.client.address);
+        }
         self.end(Phase::Closing);
     }
 

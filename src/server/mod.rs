@@ -6,5 +6,5 @@ mod inbox;
 mod listener;
 mod outbox;
 
-pub use bind::{BindError, Bound, bind};
+pub use bind::{BindError, Bound, bind_all};
 pub use listener::Server;

@@ -114,8 +114,11 @@ impl World {
                 node = Node::start_on(Arc::new(config), disk, Arc::new(interface), listeners) => node?,
                 _ = &mut stopped => return Ok(()),
             };
-            let _ = stopped.await;
-            node.stop().await
+            let failure = tokio::select! {
+                _ = stopped => Ok(()),
+                failure = node.failed() => Err(failure),
+            };
+            node.stop().await.and(failure)
         });
         self.machine(host).process = Some(Process { runtime, life, stop: Some(stop), frozen: None });
     }
@@ -160,11 +163,10 @@ impl World {
             }
             self.machine(host).disk_delay = Duration::ZERO;
             self.thaw(host);
-            while self.machine(host).process.as_ref().is_some_and(|process| process.stop.is_none()) {
-                self.tick();
-            }
-            self.start(host);
         }
+        let is_stopping = |machine: &Machine| machine.process.as_ref().is_some_and(|process| process.stop.is_none());
+        self.run_until("the nodes have stopped", |world| !world.machines.iter().any(is_stopping));
+        self.hosts().for_each(|host| self.start(host));
     }
 
     fn enter(&self, disk_delay: Duration) {

@@ -14,7 +14,7 @@ use super::error::{AppendError, Damage};
 use super::files::{FileCache, Part, SegmentFiles, Unsynced};
 use super::layout::LogDir;
 use super::options::LogOptions;
-use super::pins::Pins;
+use super::pins::{Pin, Pins};
 use super::producers::Producers;
 use super::segment::{Segment, Summary};
 use crate::disk::{File, Open};
@@ -146,6 +146,11 @@ impl Log {
     #[cfg(test)]
     pub fn durable_end(&self) -> Position {
         self.state.lock().durable_end
+    }
+
+    /// Keeps the log from being cut, so that a position taken after this call stays valid. To be held briefly.
+    pub fn pin(&self) -> Pin {
+        self.pins.uncommitted.clone()
     }
 
     /// Past the last batch, whether or not that is durable yet.

@@ -35,6 +35,7 @@ pub use error::{AppendError, ReadError, StorageFailed};
 pub use layout::partition_dir_name;
 pub use log::{Appended, Log, Position};
 pub use options::{Durability, LogOptions, StorageOptions};
+pub use pins::Pin;
 pub use read::Found;
 pub use reader::{ReadLimit, Slice};
 pub use recovery::Catalog;

@@ -25,10 +25,6 @@ impl Log {
     pub fn read(&self, offset: Offset, limit: ReadLimit, wait: Wait) -> Result<Slice, ReadError> {
         let mut state = self.state.lock();
         self.check_state(&state)?;
-        if limit.end.offset > state.end().offset {
-            // The limit was taken before a cut.
-            return Err(ReadError::Truncating);
-        }
         if offset < state.start_offset() || offset > state.end().offset {
             return Err(ReadError::OutOfRange);
         }
@@ -54,7 +50,7 @@ impl Log {
 
     /// The caller holds the log's lock.
     pub(super) fn reader(&self, segment: &Segment, wait: Wait) -> Reader {
-        Reader::of(segment, wait, self.pins.uncommitted.clone())
+        Reader::of(segment, wait, self.pin())
     }
 
     /// The first record before `end` whose time is at or after `target`. May wait for the device.

@@ -48,7 +48,8 @@ pub struct Storage {
     unwritten: Mutex<Vec<Arc<Log>>>,
     /// Held while directories are created or renamed. Lists the renamed ones that await removal.
     pub(super) directories: Mutex<Vec<PathBuf>>,
-    pub(super) checkpointing: Mutex<()>,
+    /// Held during a checkpoint. True once the last one is written.
+    pub(super) checkpointing: Mutex<bool>,
     pub(super) alarms: Alarms,
 }
 
@@ -76,7 +77,7 @@ impl Storage {
             checkpointing: Mutex::default(),
             alarms: Alarms::default(),
         };
-        storage.write_checkpoint(&storage.checkpointing.lock(), now, false)?;
+        storage.write_checkpoint(&mut storage.checkpointing.lock(), now, false)?;
         Ok(storage)
     }
 
@@ -267,14 +268,14 @@ impl Storage {
 
     /// Syncs the segments, so that the journal so far can be recycled.
     pub fn checkpoint(&self, now: Timestamp) -> Result<(), StorageFailed> {
-        self.guarded(|| self.write_checkpoint(&self.checkpointing.lock(), now, false))
+        self.guarded(|| self.write_checkpoint(&mut self.checkpointing.lock(), now, false))
     }
 
     /// The last checkpoint, after which no journal is needed. Appends must have ceased.
     pub fn close(&self, now: Timestamp) -> Result<(), StorageFailed> {
         self.commit()?;
         self.guarded(|| {
-            self.write_checkpoint(&self.checkpointing.lock(), now, true)?;
+            self.write_checkpoint(&mut self.checkpointing.lock(), now, true)?;
             (0..2).try_for_each(|turn| self.disk.remove(&journal::path(&self.root, turn)))
         })
     }
@@ -286,10 +287,11 @@ impl Storage {
 
     pub(super) fn write_checkpoint(
         &self,
-        _checkpointing: &MutexGuard<'_, ()>,
+        is_closed: &mut MutexGuard<'_, bool>,
         now: Timestamp,
         last: bool,
     ) -> io::Result<()> {
+        **is_closed = last;
         // First, so that every batch of the old generation is in the snapshots.
         let generation = self.commits.writer.lock().journal.next_generation();
         self.commits.queue.lock().backlog.begin(Job::Checkpoint);

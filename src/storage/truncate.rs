@@ -24,7 +24,10 @@ impl Storage {
         // No round may be left to move a durable end past the cut.
         self.commit()?;
         self.guarded(|| {
-            let checkpointing = self.checkpointing.lock();
+            let mut is_closed = self.checkpointing.lock();
+            if *is_closed {
+                return Ok(());
+            }
             let mut rewound = Vec::new();
             let mut removable = self.directories.lock();
             self.free_names(&mut removable)?;
@@ -40,7 +43,7 @@ impl Storage {
             if rewound.is_empty() {
                 return Ok(());
             }
-            self.write_checkpoint(&checkpointing, now, false)?;
+            self.write_checkpoint(&mut is_closed, now, false)?;
 
             let (_directories, mut paths) = (self.directories.lock(), Vec::new());
             for (log, dropped) in &rewound {

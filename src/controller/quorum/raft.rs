@@ -55,6 +55,8 @@ pub struct View {
     pub leader: Option<NodeId>,
     pub is_leader: bool,
     pub voters: BTreeSet<NodeId>,
+    /// This node is a voter, or its removal is not committed yet and may need it to finish.
+    pub may_stand: bool,
     /// Voters and learners, each with its address.
     pub members: BTreeMap<NodeId, String>,
     /// A change of voters is half done.
@@ -171,6 +173,7 @@ impl Quorum {
             term: metrics.vote.leader_id.term,
             leader: metrics.current_leader.map(node),
             is_leader: is_running && metrics.state == ServerState::Leader,
+            may_stand: metrics.committed_membership_config.voter_ids().chain(membership.voter_ids()).any(|id| id == metrics.id),
             voters: membership.voter_ids().map(node).collect(),
             members: membership.nodes().map(|(id, it)| (node(*id), it.addr.clone())).collect(),
             is_joint: membership.get_joint_config().len() > 1,
