@@ -15,7 +15,7 @@ lint:
 # Against kcat and Apache Kafka's own tools. Needs kcat, java and mvn.
 test-tools:
 	tests/apache-kafka classpath
-	cargo test --locked --test broker -- --ignored tools::
+	cargo test --locked --test broker -- --ignored tools
 
 # Cuts the power to an ext4 image under load. Needs root on Linux.
 test-power-cut:

@@ -198,8 +198,7 @@ impl Client {
 
     /// The host and port at which this client can reach `broker`.
     pub(super) fn route_to(&self, image: &Image, broker: &metadata::Broker) -> Option<(StrBytes, i32)> {
-        let Endpoint { host, port, .. } =
-            broker.endpoints.iter().find(|it| self.is_on(&it.listener))?;
+        let Endpoint { host, port, .. } = broker.endpoints.iter().find(|it| self.is_on(&it.listener))?;
         // Every node must give a client the same address for a broker.
         let in_cluster = Some(&broker.peer.host).filter(|_| image.brokers().len() > 1);
         let host = [host].into_iter().chain(in_cluster).find(|host| !host.is_empty()).cloned();

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -9,7 +10,7 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::context::{Broker, Call, Reply};
 use super::errors::Refusal;
@@ -29,6 +30,7 @@ const ALL: i16 = -1;
 const INLINE_BYTES: usize = 4 << 20;
 const REQUEST_BYTES: usize = 8 * MAX_DECOMPRESSED_BYTES;
 const YIELD_BYTES: usize = 128 << 10;
+const CONFIRMATION_TIME: Duration = Duration::from_secs(1);
 
 pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option<Reply<'a>>, WireError> {
     let (broker, envelope) = (call.broker, call.envelope);
@@ -109,21 +111,33 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             }
         }
         let mut response = ProduceResponse::default().with_responses(topics);
-        let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
-        if envelope.version >= 10 && answers.any(|answer| deserves_hint(answer.error_code)) {
-            Box::pin(add_hints(&call, &mut response)).await;
+        if response.responses.iter().flat_map(|topic| &topic.partition_responses).any(|answer| answer.error_code != 0) {
+            Box::pin(review_refusals(&call, &mut response)).await;
         }
         wire::encode(envelope, response)
     })))
 }
 
-async fn add_hints(call: &Call<'_>, response: &mut ProduceResponse) {
+/// Corrects and completes the refusals that have to do with who leads.
+async fn review_refusals(call: &Call<'_>, response: &mut ProduceResponse) {
     let (image, mut refused) = (call.broker.image(), Vec::new());
     for topic in &mut response.responses {
         let id = image.topic_named(&topic.name).map_or(TopicId(topic.topic_id), |topic| topic.id);
-        let answers = topic.partition_responses.iter_mut().filter(|answer| deserves_hint(answer.error_code));
+        let answers = topic.partition_responses.iter_mut().filter(|answer| answer.error_code != 0);
         refused.extend(answers.map(|answer| (PartitionId { topic: id, index: answer.index }, answer)));
     }
+    // A leader that has been replaced without knowing it lacks the producer's latest batches. Told of a gap, the
+    // producer would start a new sequence, and its retries would be stored twice.
+    let is_gap = |answer: &PartitionProduceResponse| answer.error_code == Code::OutOfOrderSequenceNumber.code();
+    if image.brokers().len() > 1 && refused.iter().any(|(_, answer)| is_gap(answer)) {
+        let current = timeout(CONFIRMATION_TIME, call.broker.current_image(0)).await.ok().and_then(Result::ok);
+        let still_leads =
+            |id| current.as_ref().and_then(|it| it.partition(id)?.leader) == Some(call.broker.config.node_id);
+        for (_, answer) in refused.iter_mut().filter(|(id, answer)| is_gap(answer) && !still_leads(*id)) {
+            (answer.error_code, answer.error_message) = (Code::NotLeaderOrFollower.code(), None);
+        }
+    }
+    refused.retain(|(_, answer)| deserves_hint(answer.error_code) && call.version() >= 10);
     let mut hints = Hints::after_handover(call, &refused.iter().map(|(id, _)| *id).collect::<Vec<_>>()).await;
     for (id, answer) in refused {
         let Some((leader, epoch)) = hints.leader_of(id) else { continue };

@@ -46,8 +46,7 @@ impl Controller {
         let claimed = contacts.statuses().filter(|(id, status)| status.is_controller && is_usable(*id));
         let claimed = claimed.map(|(id, status)| (status.term, id)).max();
         // Raft may have news of a leader that pings have not brought yet.
-        let is_newer =
-            |id: &NodeId| is_usable(*id) && contacts.status(*id).is_some() && contacts.peers[id].has_led;
+        let is_newer = |id: &NodeId| is_usable(*id) && contacts.status(*id).is_some() && contacts.peers[id].has_led;
         claimed.max(view.leader.filter(is_newer).map(|id| (view.term, id))).map(|(_, id)| id)
     }
 
@@ -71,7 +70,9 @@ impl Controller {
     fn may_stand(&self, view: &View) -> bool {
         let has_heard_enough = || {
             let (listed, contacts) = (&self.directory.listed, self.contacts());
-            listed.is_empty() || listed.keys().filter(|id| **id == self.id || contacts.status(**id).is_some()).count() > listed.len() / 2
+            listed.is_empty()
+                || listed.keys().filter(|id| **id == self.id || contacts.status(**id).is_some()).count()
+                    > listed.len() / 2
         };
         view.may_stand
             && !view.is_leader
@@ -129,9 +130,12 @@ impl Controller {
     async fn pass_leadership_on(&self, view: &View) -> bool {
         let is_fit = |id: &&NodeId| {
             let contacts = self.contacts();
-            contacts.liveness(**id) == Liveness::Alive && contacts.status(**id).is_some_and(|status| !status.is_stopping)
+            contacts.liveness(**id) == Liveness::Alive
+                && contacts.status(**id).is_some_and(|status| !status.is_stopping)
         };
-        let Some(&successor) = view.voters.iter().filter(is_fit).max_by_key(|id| self.quorum.matched(**id)) else { return false };
+        let Some(&successor) = view.voters.iter().filter(is_fit).max_by_key(|id| self.quorum.matched(**id)) else {
+            return false;
+        };
         self.quorum.transfer(successor).await;
         true
     }
@@ -141,7 +145,8 @@ impl Controller {
         self.stopping.store(true, Ordering::Relaxed);
         let (view, mut news) = (self.quorum.view(), self.news.subscribe());
         if view.is_leader && self.setup.config.cluster.controlled_shutdown && self.pass_leadership_on(&view).await {
-            let replaced = async { while self.controller().is_none_or(|id| id == self.id) && news.changed().await.is_ok() {} };
+            let replaced =
+                async { while self.controller().is_none_or(|id| id == self.id) && news.changed().await.is_ok() {} };
             let _ = timeout(TRANSFER_TIME, replaced).await;
         }
     }

@@ -94,7 +94,8 @@ impl Draft<'_> {
         let PartitionState { log_ends, last_known, leader_epoch, .. } = &self.state;
         let reports = || self.active().filter_map(|id| log_ends.iter().find(|(reporter, _)| *reporter == id));
         let whole = reports().filter(|(id, _)| last_known.contains(id)).map(|(_, end)| *end).max();
-        let competes = |end: &LogEnd| whole.is_none_or(|whole| [whole.last_epoch, Some(*leader_epoch)].contains(&end.last_epoch));
+        let competes =
+            |end: &LogEnd| whole.is_none_or(|whole| [whole.last_epoch, Some(*leader_epoch)].contains(&end.last_epoch));
         reports().filter(|(_, end)| competes(end)).min_by_key(|(_, end)| std::cmp::Reverse(*end)).map(|(id, _)| *id)
     }
 

@@ -78,7 +78,14 @@ impl Peers {
             Rejection::not_yet(format!("node {to} does not answer: {error}"))
         })?;
         idle.extend((idle.len() < MAX_IDLE_CONNECTIONS).then_some(connection));
-        answer
+        // A node that has failed will be replaced.
+        answer.map_err(|rejection| {
+            if let Rejection::Failed(_) = rejection {
+                Rejection::not_yet(format!("node {to} has failed"))
+            } else {
+                rejection
+            }
+        })
     }
 }
 

@@ -45,7 +45,11 @@ impl Controller {
             }
         }
         // A node that is alone can still serve what it has. In a cluster, its metadata would go stale.
-        let cause = self.quorum.check_running().err().map_or("the metadata log has stopped".to_owned(), |error| error.to_string());
+        let cause = self
+            .quorum
+            .check_running()
+            .err()
+            .map_or("the metadata log has stopped".to_owned(), |error| error.to_string());
         if pinging.is_empty() {
             tracing::error!("{cause}");
         } else {

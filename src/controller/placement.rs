@@ -59,7 +59,7 @@ impl Change<'_> {
                     let [topic, cluster] =
                         [&in_topic, &*in_cluster].map(|it| it.get(&broker.id).copied().unwrap_or_default());
                     let Some(&leader) = list.first() else {
-                        return [topic.preferred, topic.replicas, cluster.preferred, cluster.replicas, 0];
+                        return [topic.preferred, cluster.preferred, topic.replicas, cluster.replicas, 0];
                     };
                     let in_rack = list.iter().filter(|id| rack(**id).is_some() && rack(**id) == broker.rack.as_ref());
                     // The second replica takes over, so a dead leader's partitions should go to many.

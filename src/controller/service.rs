@@ -84,6 +84,8 @@ impl Controller {
             listed: cluster.voters.clone(),
             learned: Mutex::new(BTreeMap::new()),
         });
+        let transport = Arc::new(Peers::new(directory.clone()));
+        let quorum = Quorum::start(setup.disk.clone(), &setup.root, id, is_new, transport).await?;
         let by_default = match is_new {
             true if cluster.voters.keys().all(|voter| *voter == id) => Restart::Founding,
             true => Restart::Behind,
@@ -95,8 +97,6 @@ impl Controller {
             starts.save(&*disk, &root).map(|()| starts).map_err(QuorumError::from)
         });
         let starts = starts.await?;
-        let transport = Arc::new(Peers::new(directory.clone()));
-        let quorum = Quorum::start(setup.disk.clone(), &setup.root, id, is_new, transport).await?;
         if let Some(logged) = quorum.image().cluster_id() {
             directory.cluster.get_or_init(|| logged.to_owned());
         }

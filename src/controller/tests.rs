@@ -52,7 +52,14 @@ impl Cluster {
         let (rack, id) = (self.racks.get(id as usize - 1).map(|rack| rack.to_string()), NodeId(id));
         let start = StartId(self.image.start_of(id).map_or(0, |start| start.0 + 1));
         self.alive.insert(id, start);
-        self.execute(Command::Register(Registration { id, start, restart, broker: Some((Vec::new(), Endpoint::default())), rack })).unwrap();
+        self.execute(Command::Register(Registration {
+            id,
+            start,
+            restart,
+            broker: Some((Vec::new(), Endpoint::default())),
+            rack,
+        }))
+        .unwrap();
         self.execute(Command::SetFenced { broker: id, epoch: self.epoch(id.0), fenced: false }).unwrap();
     }
 
@@ -90,7 +97,12 @@ impl Cluster {
 
     fn proposal(&self, isr: &[i32]) -> Command {
         let isr = isr.iter().map(|&id| (NodeId(id), Some(self.epoch(id)))).collect();
-        Command::AlterPartition(Proposal { partition: self.id(), partition_epoch: self.state().partition_epoch, isr, successor: None })
+        Command::AlterPartition(Proposal {
+            partition: self.id(),
+            partition_epoch: self.state().partition_epoch,
+            isr,
+            successor: None,
+        })
     }
 
     fn propose(&mut self, isr: &[i32]) {
@@ -109,7 +121,13 @@ impl Cluster {
 
     /// The most partitions that one broker has more than another, at these places in the lists of replicas.
     fn skew(&self, places: impl std::slice::SliceIndex<[NodeId], Output = [NodeId]> + Clone) -> usize {
-        let held = |id| self.image.topics().flat_map(|it| &it.partitions).filter(|it| it.replicas[places.clone()].contains(&id)).count();
+        let held = |id| {
+            self.image
+                .topics()
+                .flat_map(|it| &it.partitions)
+                .filter(|it| it.replicas[places.clone()].contains(&id))
+                .count()
+        };
         let counts: Vec<usize> = self.image.brokers().map(|broker| held(broker.id)).collect();
         counts.iter().max().unwrap() - counts.iter().min().unwrap()
     }
@@ -138,11 +156,18 @@ fn a_dead_leaders_partitions_go_to_all_the_others() {
 
 #[test]
 fn replicas_are_in_as_many_racks_as_there_can_be() {
-    for (racks, factor, expected) in [(["a", "a", "b", "b", "c", "c"], 3, 3), (["a", "a", "a", "a", "a", "b"], 3, 2), (["a", "b", "a", "b", "a", "b"], 2, 2)] {
+    for (racks, factor, expected) in [
+        (["a", "a", "b", "b", "c", "c"], 3, 3),
+        (["a", "a", "a", "a", "a", "b"], 3, 2),
+        (["a", "b", "a", "b", "a", "b"], 2, 2),
+    ] {
         let mut cluster = Cluster::new(6, &racks);
         cluster.create("t", 30, Some(factor)).unwrap();
         for state in &cluster.image.topic_named("t").unwrap().partitions {
-            assert_eq!(std::collections::BTreeSet::from_iter(state.replicas.iter().map(|id| racks[id.0 as usize - 1])).len(), expected);
+            assert_eq!(
+                std::collections::BTreeSet::from_iter(state.replicas.iter().map(|id| racks[id.0 as usize - 1])).len(),
+                expected
+            );
         }
         assert_eq!(cluster.skew(..1), 0);
     }
@@ -152,7 +177,10 @@ fn replicas_are_in_as_many_racks_as_there_can_be() {
 fn creation_waits_for_listed_voters_and_the_offsets_topic_grows_with_the_cluster() {
     let mut cluster = Cluster::new(1, &[]);
     cluster.create(CONSUMER_OFFSETS_TOPIC, 6, None).unwrap();
-    assert!(matches!(cluster.create("t", 1, Some(2)), Err(Rejection::InvalidReplicationFactor { wanted: 2, brokers: 1 })));
+    assert!(matches!(
+        cluster.create("t", 1, Some(2)),
+        Err(Rejection::InvalidReplicationFactor { wanted: 2, brokers: 1 })
+    ));
     cluster.config.voters = (1..=3).map(|id| (NodeId(id), Endpoint::default())).collect();
     cluster.restart(2, Restart::Behind);
     assert!(matches!(cluster.create("t", 1, None), Err(Rejection::NotYet(_))));
@@ -262,7 +290,10 @@ fn a_reassignment_ends_only_with_the_new_replicas_in_sync_and_in_a_new_epoch() {
     cluster.propose(&[1, 2, 3, 4]);
     assert_eq!((cluster.state().replicas.len(), cluster.state().min_isr(None)), (5, 2));
     cluster.propose(&[1, 2, 3, 4, 5]);
-    assert_eq!((&cluster.state().replicas, cluster.leader(), &cluster.state().reassignment), (&ids(&[5, 4, 3]), Some(5), &None));
+    assert_eq!(
+        (&cluster.state().replicas, cluster.leader(), &cluster.state().reassignment),
+        (&ids(&[5, 4, 3]), Some(5), &None)
+    );
 }
 
 #[test]

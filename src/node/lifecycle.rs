@@ -50,8 +50,7 @@ impl Node {
     pub async fn start(config: Config, disk: Arc<dyn Disk>) -> Result<Node, NodeError> {
         // Ports first: a node that cannot listen leaves no files behind.
         let wanted = config.listeners.clone();
-        let listeners =
-            blocking(move || server::bind_all(&wanted).map_err(NodeError::from)).await?;
+        let listeners = blocking(move || server::bind_all(&wanted).map_err(NodeError::from)).await?;
         Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners).await
     }
 

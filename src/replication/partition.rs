@@ -240,7 +240,12 @@ impl Partition {
 
     /// The epoch in which this node leads and takes writes, and whether enough replicas are in sync to commit.
     pub fn leadership(&self) -> Option<(LeaderEpoch, bool)> {
-        self.state.lock().leader(None).ok().filter(|leader| leader.takes_writes()).map(|leader| (leader.epoch, leader.has_min_isr))
+        self.state
+            .lock()
+            .leader(None)
+            .ok()
+            .filter(|leader| leader.takes_writes())
+            .map(|leader| (leader.epoch, leader.has_min_isr))
     }
 
     /// Waits until the ISR holds the log up to the receipt. After an error, that may still come about.

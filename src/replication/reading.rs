@@ -113,7 +113,9 @@ impl Reader {
             high_watermark,
             end,
             detour,
-            version, _pin: detour.is_none().then_some(pin), seen,
+            version,
+            _pin: detour.is_none().then_some(pin),
+            seen,
             records,
             start_bytes: end.bytes,
         })

@@ -1,55 +1,23 @@
 //! Crashes under load, across segment rolls and checkpoints: nothing acknowledged is lost or duplicated.
 
-use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
 use kafka_protocol::messages::CreateTopicsRequest;
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, Message};
 
 use crate::librdkafka::client;
+use crate::load::{Load, PARTITIONS, SETTINGS, TOPIC, value};
+use crate::support::eventually;
 use crate::support::process::{Broker, Product};
 use crate::support::wire::{Connection, commit_request, metadata_request, new_topic};
-use crate::support::{PATIENCE, eventually};
-
-const PARTITIONS: i64 = 4;
-const SETTINGS: [&str; 2] = ["log.segment.bytes=1048576", "log.journal.bytes=2000000"];
-
-/// Partition 0 has records large enough to sync their own segment; the others go through the journal.
-fn value(number: i64) -> Vec<u8> {
-    let size = if number % (100 * PARTITIONS) == 0 { 300_000 } else { 100 + number as usize % 7 * 200 };
-    number.to_be_bytes().repeat(size / 8)
-}
 
 #[derive(Default)]
 struct Acknowledged {
-    /// The number of the record at each partition and offset.
-    records: Mutex<BTreeMap<(i32, i64), i64>>,
-    failures: Mutex<Vec<String>>,
     commits: AtomicI64,
     topics: AtomicI64,
-}
-
-struct Deliveries(Arc<Acknowledged>);
-
-impl ClientContext for Deliveries {}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        match result {
-            Ok(message) => {
-                _ = self.0.records.lock().unwrap().insert((message.partition(), message.offset()), number as i64)
-            }
-            Err((error, _)) => self.0.failures.lock().unwrap().push(error.to_string()),
-        }
-    }
 }
 
 impl Acknowledged {
@@ -81,72 +49,27 @@ impl Acknowledged {
     }
 }
 
-/// Sets a flag when its scope ends, even by a panic.
-struct Finish<'a>(&'a AtomicBool);
-
-impl Drop for Finish<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, SeqCst);
-    }
-}
-
 /// One idempotent producer runs through all the crashes, retrying what was in flight.
-fn survive(mut broker: Broker, crashes: usize, crash: impl Fn(&mut Broker)) {
-    broker.connect().create_topic("load", PARTITIONS as i32, &[]);
+fn survive(mut broker: Broker, crashes: i64, crash: impl Fn(&mut Broker)) {
+    broker.connect().create_topic(TOPIC, PARTITIONS as i32, &[]);
     broker.connect().find_coordinator("g");
-    let (acknowledged, finished) = (Arc::new(Acknowledged::default()), AtomicBool::new(false));
-    let settings = [
-        ("enable.idempotence", "true"),
-        ("linger.ms", "0"),
-        ("batch.num.messages", "20"),
-        ("queue.buffering.max.messages", "500"),
-    ];
-    let producer: ThreadedProducer<_> =
-        client(&broker, &settings).create_with_context(Deliveries(acknowledged.clone())).unwrap();
-    let sent = std::thread::scope(|scope| {
-        let finish = Finish(&finished);
-        let producing = scope.spawn(|| {
-            let mut number = 0;
-            while !finished.load(SeqCst) {
-                let (value, partition) = (value(number), (number % PARTITIONS) as i32);
-                match producer.send(
-                    BaseRecord::<(), _, _>::with_opaque_to("load", number as usize)
-                        .partition(partition)
-                        .payload(&value),
-                ) {
-                    Ok(()) => number += 1,
-                    Err(_queue_is_full) => std::thread::sleep(Duration::from_millis(1)),
-                }
-            }
-            number
-        });
-        for round in 0..crashes {
-            let (client, acknowledged) = (broker.connect(), &acknowledged);
-            let administering = scope.spawn(move || acknowledged.administer(client));
-            let progress = || (acknowledged.records.lock().unwrap().len(), acknowledged.topics.load(SeqCst));
-            let (records, topics) = progress();
-            eventually("there is load", || {
-                (progress().0 > records + 4000 + 700 * round && progress().1 > topics).then_some(())
-            });
-            crash(&mut broker);
-            administering.join().unwrap();
-            broker.restart();
-            acknowledged.check_offsets_and_topics(&mut broker.connect());
-        }
-        drop(finish);
-        producing.join().unwrap()
-    });
-    producer.flush(PATIENCE).unwrap();
-    assert_eq!(acknowledged.failures.lock().unwrap().first(), None);
-
-    let (mut client, records) = (broker.connect(), acknowledged.records.lock().unwrap());
-    assert_eq!(records.len() as i64, sent);
-    assert!(records.iter().all(|(&(partition, offset), &number)| number == offset * PARTITIONS + i64::from(partition)));
-    for partition in 0..PARTITIONS {
-        let expected = (partition..sent).step_by(PARTITIONS as usize).map(value);
-        assert!(client.values("load", partition as i32).into_iter().eq(expected), "partition {partition} differs");
-        assert!(broker.files(&format!("load-{partition}"), "log").len() > 2, "the load crossed segment rolls");
+    let (load, acknowledged) =
+        (Load::start(client(&broker, &[]), Duration::ZERO), std::sync::Arc::new(Acknowledged::default()));
+    for round in 0..crashes {
+        let (client, shared, topics) = (broker.connect(), acknowledged.clone(), acknowledged.topics.load(SeqCst));
+        let administering = std::thread::spawn(move || shared.administer(client));
+        load.advance(1000 + 175 * round);
+        eventually("a topic is created", || (acknowledged.topics.load(SeqCst) > topics).then_some(()));
+        crash(&mut broker);
+        administering.join().unwrap();
+        broker.restart();
+        acknowledged.check_offsets_and_topics(&mut broker.connect());
     }
+    let sent = load.check(|partition| broker.connect().values(TOPIC, partition));
+    assert!(
+        (0..PARTITIONS).all(|it| broker.files(&format!("{TOPIC}-{it}"), "log").len() > 2),
+        "the load crossed segment rolls"
+    );
     println!(
         "{sent} records, {:?} commits and {:?} topics survived {crashes} crashes",
         acknowledged.commits, acknowledged.topics
@@ -164,7 +87,7 @@ fn kill_9_loses_and_duplicates_nothing_in_page_cache_mode() {
 }
 
 /// An ext4 file system in a file.
-struct LoopDisk {
+pub struct LoopDisk {
     home: tempfile::TempDir,
     mounted: PathBuf,
 }
@@ -175,7 +98,7 @@ fn run(program: &str, arguments: &[&Path]) {
 }
 
 impl LoopDisk {
-    fn new() -> LoopDisk {
+    pub fn new() -> LoopDisk {
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let disk = LoopDisk { mounted: home.path().join("mounted"), home };
         std::fs::create_dir(&disk.mounted).unwrap();
@@ -188,17 +111,21 @@ impl LoopDisk {
         run("mount", &["-oloop".as_ref(), &self.home.path().join("image"), &self.mounted]);
     }
 
+    /// Puts a broker's data on this disk.
+    pub fn hold(&self, broker: &mut Broker, name: &str) {
+        broker.data = self.mounted.join(name);
+        broker.configure(&[&format!("log.dirs={}", broker.data.display())]);
+    }
+
     fn broker(&self, settings: &[&str]) -> Broker {
-        let data = self.mounted.join("data");
-        let mut broker =
-            Broker::prepare(Product::Ottla, &[settings, &[&format!("log.dirs={}", data.display())]].concat());
-        broker.data = data;
+        let mut broker = Broker::prepare(Product::Ottla, settings);
+        self.hold(&mut broker, "data");
         broker.started()
     }
 
     /// Stops the file system dead: whatever it has not written is gone.
     #[allow(unsafe_code)]
-    fn cut_power(&self, broker: &mut Broker) {
+    pub fn cut_power(&self, brokers: &mut [Broker]) {
         const EXT4_IOC_SHUTDOWN: u32 = 0x8004_587d;
         const NO_LOG_FLUSH: u32 = 2;
         let dir = std::fs::File::open(&self.mounted).unwrap();
@@ -206,7 +133,7 @@ impl LoopDisk {
         let status = unsafe { libc::ioctl(dir.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &NO_LOG_FLUSH) };
         assert_eq!(status, 0);
         drop(dir);
-        broker.kill();
+        brokers.iter_mut().for_each(Broker::kill);
         eventually("it is unmounted", || {
             Command::new("umount").arg(&self.mounted).status().unwrap().success().then_some(())
         });
@@ -224,7 +151,7 @@ impl Drop for LoopDisk {
 #[ignore = "needs root on Linux: make test-power-cut"]
 fn a_power_cut_loses_and_duplicates_nothing() {
     let disk = LoopDisk::new();
-    survive(disk.broker(&SETTINGS), 12, |broker| disk.cut_power(broker));
+    survive(disk.broker(&SETTINGS), 12, |broker| disk.cut_power(std::slice::from_mut(broker)));
 }
 
 /// Shows that the test above can fail.
@@ -236,7 +163,7 @@ fn a_power_cut_loses_records_in_page_cache_mode_but_the_node_starts() {
     let mut client = broker.connect();
     client.create_topic("t", 1, &[]);
     (0..1000).for_each(|number| _ = client.append("t", 0, crate::support::batches::batch([value(number)])));
-    disk.cut_power(&mut broker);
+    disk.cut_power(std::slice::from_mut(&mut broker));
     broker.restart();
     let kept = broker.connect().values("t", 0);
     assert!(kept.len() < 1000 && (0..).zip(kept).all(|(number, kept)| kept == value(number)));

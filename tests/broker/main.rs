@@ -4,10 +4,12 @@
 mod support;
 
 mod bad_input;
+mod cluster;
 mod crashes;
 mod fetch;
 mod groups;
 mod librdkafka;
+mod load;
 mod produce;
 mod recovery;
 mod server;

@@ -118,7 +118,10 @@ fn a_directory_that_cannot_be_trusted_is_refused_and_left_alone() {
         let (before, message) = (contents(), refusal(command));
         assert!(message.contains(reason) && contents() == before, "{message}");
     };
-    refused(broker.command().env("KAFKA_NODE_ID", "2"), "belongs to node 1, but node.id is 2");
+    refused(
+        broker.command().envs([("KAFKA_NODE_ID", "2"), ("KAFKA_CONTROLLER_QUORUM_VOTERS", "")]),
+        "belongs to node 1, but node.id is 2",
+    );
     fs::remove_file(broker.data.join("ottla.metadata.log")).unwrap();
     refused(&mut broker.command(), "ottla.metadata.log is missing");
     edit(&broker.data.join("ottla.identity"), |bytes| {
@@ -126,7 +129,32 @@ fn a_directory_that_cannot_be_trusted_is_refused_and_left_alone() {
         let crc = crc32c::crc32c(&[&bytes[..24], &bytes[28..]].concat());
         bytes[24..28].copy_from_slice(&crc.to_be_bytes());
     });
-    refused(&mut broker.command(), "has format version 2, and this release reads up to 1");
+    refused(&mut broker.command(), "has format version 3, and this release reads up to 2");
+}
+
+pub fn copy_dir(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for path in files_in(from) {
+        let copy = to.join(path.file_name().unwrap());
+        if path.is_dir() { copy_dir(&path, &copy) } else { _ = fs::copy(path, copy).unwrap() }
+    }
+}
+
+/// It has a snapshot, a log after that, and a journal, since its node was killed.
+#[test]
+fn a_directory_of_format_1_opens_whole() {
+    let broker = Broker::prepare(Product::Ottla, &[]);
+    copy_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1").as_ref(), &broker.data);
+    let mut broker = broker.started();
+    for offset in [1, 2] {
+        let mut client = broker.connect();
+        assert_eq!([client.values("orders", 0), client.values("late", 0)].concat(), ["one", "two", "three", "late"]);
+        assert_eq!((client.committed("readers", "orders", 0), client.append("orders", 1, batch(["x"]))), (2, offset));
+        assert!(client.init_producer_id(4) >= 1000);
+        broker.kill();
+        broker.restart();
+    }
+    assert_eq!(fs::read(broker.data.join("ottla.identity")).unwrap()[9], 2, "an older release must refuse it now");
 }
 
 #[test]

@@ -42,18 +42,16 @@ fn the_greeting_says_where_to_connect_and_where_the_data_is() {
     ));
     let log = broker.log();
     assert!(log.contains("unknown setting \"num.partitons\"; did you mean num.partitions?"), "{log}");
-    assert!(log.contains("not enforced yet: controller.quorum.voters, log.retention.hours,"), "{log}");
-    assert!(log.contains("without effect in Ottla: num.io.threads\n") && !log.contains("ALONE"), "{log}");
-}
-
-#[test]
-fn settings_for_a_cluster_are_never_ignored_quietly() {
-    Broker::start(&["controller.quorum.voters=1@127.0.0.1:1,2@127.0.0.1:2"]).wait_for_log("runs ALONE");
+    assert!(log.contains("not enforced yet: log.retention.hours,"), "{log}");
+    assert!(log.contains("without effect in Ottla: num.io.threads\n"), "{log}");
 }
 
 #[test]
 fn overrides_beat_variables_which_beat_the_file() {
-    let mut broker = Broker::prepare(Product::Ottla, &["num.partitions=2", "node.id=2", "broker.rack=file"]);
+    let mut broker = Broker::prepare(
+        Product::Ottla,
+        &["num.partitions=2", "node.id=2", "broker.rack=file", "controller.quorum.voters="],
+    );
     let mut command = broker.command();
     command.envs([("KAFKA_NUM_PARTITIONS", "3"), ("KAFKA_NODE_ID", "3")]).args(["--override", "num.partitions=5"]);
     broker.launch(command);

@@ -9,7 +9,7 @@ use crate::support::process::{APACHE_KAFKA, Broker, Product};
 
 /// Returns standard output and standard error.
 #[track_caller]
-fn run(program: &str, arguments: &str, input: &str) -> (String, String) {
+pub fn run(program: &str, arguments: &str, input: &str) -> (String, String) {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
     let output = Command::new(program).args(arguments.split_whitespace()).stdin(file).output().unwrap();

@@ -44,6 +44,7 @@ fn every_advertised_version_works() {
     topics(client, &mut advertised);
     groups(client, &mut advertised);
     offsets(client, &mut advertised);
+    operating(client, &mut advertised);
     assert!(advertised.0.is_empty() || broker.product == Product::Kafka, "untested: {:?}", advertised.0);
 }
 
@@ -272,4 +273,101 @@ fn a_client_that_meant_another_broker_is_told_to_bootstrap_again() {
         },
     );
     assert_eq!(codes, ["None", "RebootstrapRequired", "RebootstrapRequired", "InvalidRequest"]);
+}
+
+fn operating(client: &mut Connection, advertised: &mut Advertised) {
+    client.create_topic("moved", 1, &[]);
+    for version in advertised.versions::<ElectLeadersRequest>() {
+        let mut elect = |topic, index| {
+            error(
+                client.call(&elect_request(topic, index, false), version).replica_election_results[0].partition_result
+                    [0]
+                .error_code,
+            )
+        };
+        assert_eq!(
+            [elect("moved", 0), elect("moved", 1), elect("none", 0)],
+            ["ElectionNotNeeded", "UnknownTopicOrPartition", "UnknownTopicOrPartition"]
+        );
+    }
+    for version in advertised.versions::<AlterPartitionReassignmentsRequest>() {
+        let mut reassign =
+            |to| error(client.call(&reassign_request("moved", 0, to), version).responses[0].partitions[0].error_code);
+        assert_eq!(
+            [Some(&[1][..]), Some(&[2]), None].map(&mut reassign),
+            ["None", "InvalidReplicaAssignment", "NoReassignmentInProgress"]
+        );
+    }
+    for version in advertised.versions::<ListPartitionReassignmentsRequest>() {
+        let listed = client.call(&ListPartitionReassignmentsRequest::default(), version);
+        assert_eq!((listed.error_code, listed.topics.len()), (0, 0));
+    }
+    for version in advertised.versions::<DescribeQuorumRequest>() {
+        let quorum = client.call(&describe_quorum_request(), version).topics.remove(0).partitions.remove(0);
+        assert!(
+            quorum.leader_id == 1
+                && quorum.high_watermark > 0
+                && quorum.current_voters[0].log_end_offset >= quorum.high_watermark
+        );
+    }
+    for version in advertised.versions::<UnregisterBrokerRequest>() {
+        assert_eq!(
+            error(client.call(&UnregisterBrokerRequest::default().with_broker_id(9.into()), version).error_code),
+            "BrokerIdNotRegistered"
+        );
+    }
+    for version in advertised.versions::<RemoveRaftVoterRequest>() {
+        let request = RemoveRaftVoterRequest::default().with_cluster_id(Some("other".into())).with_voter_id(1);
+        assert_eq!(error(client.call(&request, version).error_code), "InconsistentClusterId");
+        assert_ne!(client.call(&request.with_cluster_id(None), version).error_code, 0, "it is the only one");
+    }
+    for version in advertised.versions::<DescribeLogDirsRequest>() {
+        let wanted = describe_log_dirs_request::DescribableLogDirTopic::default()
+            .with_topic(text("records"))
+            .with_partitions(vec![0, 7]);
+        let dir =
+            client.call(&DescribeLogDirsRequest::default().with_topics(Some(vec![wanted])), version).results.remove(0);
+        assert_eq!(
+            (dir.topics.len(), dir.topics[0].partitions[0].partition_size, dir.total_bytes > 0),
+            (1, 11 * 69, version >= 4)
+        );
+    }
+    for version in advertised.versions::<DescribeTopicPartitionsRequest>() {
+        let wanted = ["none", "meta"]
+            .map(|name| describe_topic_partitions_request::TopicRequest::default().with_name(text(name)));
+        let topics = client.call(&DescribeTopicPartitionsRequest::default().with_topics(wanted.into()), version).topics;
+        assert_eq!(topics.iter().map(|it| (it.error_code, it.partitions.len())).collect::<Vec<_>>(), [(0, 2), (3, 0)]);
+    }
+    for version in advertised.versions::<IncrementalAlterConfigsRequest>() {
+        let steps = [
+            (("cleanup.policy", 2, "compact"), "None", "delete,compact"),
+            (("cleanup.policy", 3, "delete"), "None", "compact"),
+            (("cleanup.policy", 0, "sometimes"), "InvalidConfig", "compact"),
+            (("no.such.key", 0, "1"), "InvalidConfig", "compact"),
+            (("segment.bytes", 2, "1"), "InvalidConfig", "compact"),
+            (("cleanup.policy", 1, ""), "None", "delete"),
+        ];
+        let resource = DescribeConfigsResource::default().with_resource_type(2).with_resource_name(text("moved"));
+        let describe = DescribeConfigsRequest::default()
+            .with_resources(vec![resource.with_configuration_keys(Some(vec![text("cleanup.policy")]))]);
+        for ((key, operation, value), expected, policy) in steps {
+            assert_eq!(
+                error(
+                    client.call(&alter_topic_request("moved", key, operation, value), version).responses[0].error_code
+                ),
+                expected
+            );
+            crate::support::eventually("it has changed", || {
+                (client.call(&describe, 4).results[0].configs[0].value.as_deref() == Some(policy)).then_some(())
+            });
+        }
+        let only_checked = alter_topic_request("moved", "max.message.bytes", 0, "1").with_validate_only(true);
+        assert_eq!(
+            (
+                client.call(&only_checked, version).responses[0].error_code,
+                client.produce("moved", 0, batch(["x"])).error_code
+            ),
+            (0, 0)
+        );
+    }
 }

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each of the two uses a part")]
 
 pub mod batches;
+pub mod cluster;
 pub mod process;
 mod requests;
 pub mod wire;
@@ -9,7 +10,7 @@ pub mod wire;
 use std::time::{Duration, Instant};
 
 /// Only a hang should ever reach this.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(25);
 
 /// Repeats `attempt` until it gives a value.
 #[track_caller]

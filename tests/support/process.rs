@@ -1,12 +1,13 @@
 //! A real broker process: Ottla, or Apache Kafka from the same properties.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 use super::eventually;
@@ -27,6 +28,7 @@ pub struct Broker {
     pub home: TempDir,
     pub data: PathBuf,
     child: Option<Child>,
+    is_frozen: bool,
 }
 
 /// The binary, out of reach of the caller's `KAFKA_*` variables.
@@ -60,15 +62,24 @@ impl Broker {
 
     /// Writes the properties, but starts nothing.
     pub fn prepare(product: Product, settings: &[&str]) -> Broker {
-        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let ([address, controller], data) = (free_addresses(), home.path().join("data"));
+        let [address, controller] = free_addresses();
         let base = include_str!("../../config/kafka.properties")
             .replace("127.0.0.1:9092", &address)
             .replace("127.0.0.1:9093", &controller);
-        let broker = Broker { product, address, home, data, child: None };
-        fs::write(broker.properties(), format!("{base}log.dirs={}\n{}\n", broker.data.display(), settings.join("\n")))
-            .unwrap();
+        Broker::with_properties(product, address, &base, settings)
+    }
+
+    pub fn with_properties(product: Product, address: String, base: &str, settings: &[&str]) -> Broker {
+        let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let broker = Broker { product, address, data: home.path().join("data"), home, child: None, is_frozen: false };
+        broker.configure(&[&[base, &format!("log.dirs={}", broker.data.display())], settings].concat());
         broker
+    }
+
+    /// Adds lines to the properties. They override earlier ones.
+    pub fn configure(&self, settings: &[&str]) {
+        let mut file = File::options().append(true).create(true).open(self.properties()).unwrap();
+        writeln!(file, "{}", settings.join("\n")).unwrap();
     }
 
     pub fn properties(&self) -> PathBuf {
@@ -91,11 +102,36 @@ impl Broker {
     }
 
     /// Runs `command`, and waits until the broker answers.
-    pub fn launch(&mut self, mut command: Command) {
+    pub fn launch(&mut self, command: Command) {
+        self.spawn(command);
+        self.wait_until_ready();
+    }
+
+    pub fn spawn(&mut self, mut command: Command) {
         assert!(self.child.is_none(), "it is still running");
         let log = File::create(self.log_path()).unwrap();
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-        let child = self.child.insert(command.spawn().unwrap());
+        (self.child, self.is_frozen) = (Some(command.spawn().unwrap()), false);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.child.is_some() && !self.is_frozen
+    }
+
+    /// Returns once all of its threads have stopped.
+    pub fn freeze(&mut self) {
+        let pid = Pid::from_child(self.child.as_ref().unwrap());
+        kill_process(pid, Signal::STOP).and_then(|()| waitpid(Some(pid), WaitOptions::UNTRACED)).unwrap();
+        self.is_frozen = true;
+    }
+
+    pub fn thaw(&mut self) {
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), Signal::CONT).unwrap();
+        self.is_frozen = false;
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        let child = self.child.as_mut().unwrap();
         eventually("the broker answers", || {
             assert_eq!(child.try_wait().unwrap(), None, "the broker has exited");
             let mut connection = Connection::new(TcpStream::connect(&self.address).ok()?);

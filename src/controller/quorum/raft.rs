@@ -173,7 +173,11 @@ impl Quorum {
             term: metrics.vote.leader_id.term,
             leader: metrics.current_leader.map(node),
             is_leader: is_running && metrics.state == ServerState::Leader,
-            may_stand: metrics.committed_membership_config.voter_ids().chain(membership.voter_ids()).any(|id| id == metrics.id),
+            may_stand: metrics
+                .committed_membership_config
+                .voter_ids()
+                .chain(membership.voter_ids())
+                .any(|id| id == metrics.id),
             voters: membership.voter_ids().map(node).collect(),
             members: membership.nodes().map(|(id, it)| (node(*id), it.addr.clone())).collect(),
             is_joint: membership.get_joint_config().len() > 1,
