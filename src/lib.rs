@@ -30,6 +30,7 @@ pub mod config;
 mod record;
 mod wire;
 
+mod checksum;
 pub mod disk;
 mod net;
 #[cfg(test)]

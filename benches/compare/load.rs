@@ -10,11 +10,11 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest};
 
 use crate::support::batches;
-use crate::support::process::Broker;
+use crate::support::cluster::Cluster;
 use crate::support::wire::{self, BY_NAME, Connection, fetch_request, produce_request};
 
 const MIB: usize = 1 << 20;
-/// The most that a phase writes, and the size of the log that `fetch` reads.
+/// The most that a phase writes on all nodes together, and the size of the log that `fetch` reads.
 const PHASE_BYTES: usize = 2 << 30;
 const FETCHED_BYTES: usize = 1 << 30;
 
@@ -39,33 +39,41 @@ enum Load {
 pub struct Workload {
     pub name: &'static str,
     pub unit: &'static str,
+    /// With three, each partition has three replicas and `min.insync.replicas=2`.
+    pub nodes: usize,
     load: Load,
 }
 
 const SMALL: Writes = Writes { connections: 16, in_flight: 5, partitions: 1, records: 1, record_bytes: 100 };
 const BULK: Writes = Writes { connections: 4, in_flight: 2, records: 1000, record_bytes: 1000, ..SMALL };
 
-pub static WORKLOADS: [Workload; 8] = [
-    Workload { name: "small", unit: "requests", load: Load::Produce(SMALL) },
+pub static WORKLOADS: [Workload; 11] = [
+    Workload { name: "small", unit: "requests", nodes: 1, load: Load::Produce(SMALL) },
     Workload {
         name: "single",
         unit: "requests",
+        nodes: 1,
         load: Load::Produce(Writes { connections: 1, in_flight: 1, ..SMALL }),
     },
     Workload {
         name: "medium",
         unit: "requests",
+        nodes: 1,
         load: Load::Produce(Writes { connections: 8, records: 150, ..SMALL }),
     },
     Workload {
         name: "wide",
         unit: "requests",
+        nodes: 1,
         load: Load::Produce(Writes { connections: 10, in_flight: 2, partitions: 100, ..SMALL }),
     },
-    Workload { name: "bulk", unit: "MiB", load: Load::Produce(BULK) },
-    Workload { name: "fetch", unit: "MiB", load: Load::Fetch },
-    Workload { name: "latency", unit: "records", load: Load::Deliver(1) },
-    Workload { name: "fan-out", unit: "records", load: Load::Deliver(100) },
+    Workload { name: "bulk", unit: "MiB", nodes: 1, load: Load::Produce(BULK) },
+    Workload { name: "fetch", unit: "MiB", nodes: 1, load: Load::Fetch },
+    Workload { name: "latency", unit: "records", nodes: 1, load: Load::Deliver(1) },
+    Workload { name: "fan-out", unit: "records", nodes: 1, load: Load::Deliver(100) },
+    Workload { name: "small-3", unit: "requests", nodes: 3, load: Load::Produce(Writes { connections: 15, ..SMALL }) },
+    Workload { name: "bulk-3", unit: "MiB", nodes: 3, load: Load::Produce(Writes { connections: 3, ..BULK }) },
+    Workload { name: "latency-3", unit: "records", nodes: 3, load: Load::Deliver(1) },
 ];
 
 /// What one connection, or one phase, got done.
@@ -113,15 +121,17 @@ impl Writes {
     }
 
     /// Creates the topic, writes once to each partition, and returns a connection and request for each client.
-    fn set_up(&self, broker: &Broker, topic: &str) -> Vec<(Connection, Vec<u8>)> {
-        broker.connect().create_topic(topic, (self.connections * self.partitions) as i32, &[]);
+    fn set_up(&self, cluster: &Cluster, topic: &str) -> Vec<(Connection, Vec<u8>)> {
+        cluster.create_topic(topic, (self.connections * self.partitions) as i32, &[]);
         let batch = self.batch();
         let client = |index: usize| {
             let request = produce_request(
                 topic,
                 (index * self.partitions..(index + 1) * self.partitions).map(|it| (it as i32, batch.clone())),
             );
-            let mut client = broker.connect();
+            let mut client = cluster.leader(topic, (index * self.partitions) as i32);
+            let last = ((index + 1) * self.partitions - 1) as i32;
+            drop(cluster.leader(topic, last));
             client.call(&request, BY_NAME);
             (client, wire::encode(&request, BY_NAME, 0))
         };
@@ -202,22 +212,22 @@ fn deliver(producer: &mut Connection, frame: &[u8], consumers: &mut [Connection]
 
 impl Workload {
     /// Sets a phase up on a new topic, and returns the part to time, which runs for at most the given time.
-    pub fn prepare<'a>(&'a self, broker: &Broker, topic: &'a str) -> Box<dyn FnOnce(Duration) -> Done + 'a> {
+    pub fn prepare<'a>(&'a self, cluster: &Cluster, topic: &'a str) -> Box<dyn FnOnce(Duration) -> Done + 'a> {
         let write = |writes: Writes, clients: &mut [(Connection, Vec<u8>)], max_bytes, time| {
             let end = Instant::now() + time;
             together(clients, |_, (client, frame)| writes.run(client, frame, writes.records as i64, max_bytes, end))
         };
         match self.load {
             Load::Produce(writes) => {
-                let mut clients = writes.set_up(broker, topic);
+                let mut clients = writes.set_up(cluster, topic);
                 let per_request = if self.unit == "MiB" { writes.batch().len() as f64 / MIB as f64 } else { 1.0 };
                 Box::new(move |time| {
-                    let done = write(writes, &mut clients, PHASE_BYTES, time);
+                    let done = write(writes, &mut clients, PHASE_BYTES / self.nodes, time);
                     Done { units: done.units * per_request, ..done }
                 })
             }
             Load::Fetch => {
-                let mut clients = BULK.set_up(broker, topic);
+                let mut clients = BULK.set_up(cluster, topic);
                 write(BULK, &mut clients, FETCHED_BYTES, crate::support::PATIENCE);
                 rustix::fs::sync();
                 Box::new(move |time| {
@@ -226,8 +236,8 @@ impl Workload {
                 })
             }
             Load::Deliver(consumers) => {
-                let (mut producer, frame) = Writes { connections: 1, ..SMALL }.set_up(broker, topic).remove(0);
-                let mut consumers: Vec<_> = (0..consumers).map(|_| broker.connect()).collect();
+                let (mut producer, frame) = Writes { connections: 1, ..SMALL }.set_up(cluster, topic).remove(0);
+                let mut consumers: Vec<_> = (0..consumers).map(|_| cluster.leader(topic, 0)).collect();
                 Box::new(move |time| deliver(&mut producer, &frame, &mut consumers, topic, Instant::now() + time))
             }
         }

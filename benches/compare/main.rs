@@ -1,6 +1,7 @@
 //! Runs Ottla and Apache Kafka in turn under the same load, and prints their figures with the ratios.
 //! `docs/performance.md` has the method. Linux only, since it reads `/proc`.
 
+mod failover;
 mod load;
 mod measure;
 mod report;
@@ -18,7 +19,7 @@ use support::process::Product;
 #[derive(Parser)]
 struct Arguments {
     /// The workloads to run; all by default
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up"])))]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "failover", "failover-10k"])))]
     workloads: Vec<String>,
     /// Run only this durability mode
     #[arg(long)]
@@ -32,7 +33,7 @@ struct Arguments {
     /// The longest that a phase lasts
     #[arg(long, default_value_t = 3)]
     phase_seconds: u64,
-    /// Load that the JVM gets first
+    /// Load that the JVM gets first; three get twice as much
     #[arg(long, default_value_t = 20)]
     warm_up_seconds: u64,
     /// Cargo passes this
@@ -71,4 +72,13 @@ fn main() {
     if wanted("start-up") {
         report::start_up(measure::start_up(Product::Ottla, &plan), kafka.map(|kafka| measure::start_up(kafka, &plan)));
     }
+    let cases = failover::CASES.iter().filter(|case| wanted(case.group)).map(|case| {
+        eprintln!("running {}", case.name);
+        (
+            case.name,
+            failover::measure(Product::Ottla, case, &plan),
+            kafka.map(|kafka| failover::measure(kafka, case, &plan)),
+        )
+    });
+    report::failover(cases.collect());
 }

@@ -5,7 +5,8 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use crate::load::Workload;
-use crate::support::process::{Broker, Product};
+use crate::support::cluster::Cluster;
+use crate::support::process::{Broker, Product, files_in};
 use crate::support::wire::metadata_request;
 use crate::support::{batches, eventually};
 
@@ -51,7 +52,7 @@ fn memory_mb(broker: &Broker, field: &str) -> f64 {
     kib.parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
-fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
+pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
     let mut figures: Vec<f64> = runs.iter().map(figure).collect();
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
@@ -69,24 +70,28 @@ pub fn workload(product: Product, mode: Mode, workload: &Workload, plan: &Plan) 
         Mode::PageCache => "log.durability=page-cache",
         Mode::Disk => "log.flush.interval.messages=1",
     };
-    let broker =
-        Broker::prepare(product, &[durability, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0"])
-            .started();
+    let settings = [durability, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0"];
+    let cluster = match workload.nodes {
+        1 => Cluster { nodes: vec![Broker::prepare(product, &settings)], voters: Vec::new() },
+        nodes => Cluster::prepare(product, nodes, &settings),
+    };
+    let cluster = cluster.started();
+    let sum = |figure: fn(&Broker) -> f64| cluster.nodes.iter().map(figure).sum::<f64>();
     let mut topics = (0..).map(|number| format!("load-{number}"));
     let mut phase = |time: Duration, measured: bool| {
         let topic = topics.next().unwrap();
-        let run = workload.prepare(&broker, &topic);
+        let run = workload.prepare(&cluster, &topic);
         if measured {
-            reclaim_memory(&broker);
+            reclaim_memory(&cluster[1]);
         }
-        let (started, cpu_before) = (Instant::now(), cpu_seconds(&broker));
+        let (started, cpu_before) = (Instant::now(), sum(cpu_seconds));
         let mut done = run(time);
-        let (elapsed, cpu) = (started.elapsed(), cpu_seconds(&broker) - cpu_before);
-        let anonymous_mb = memory_mb(&broker, "RssAnon:");
-        broker.connect().delete_topic(&topic);
+        let (elapsed, cpu) = (started.elapsed(), sum(cpu_seconds) - cpu_before);
+        let anonymous_mb = sum(|broker| memory_mb(broker, "RssAnon:"));
+        cluster[1].connect().delete_topic(&topic);
         eventually("the topic's files are gone", || {
-            let names = crate::support::process::files_in(&broker.data);
-            names.iter().all(|path| !path.file_name().unwrap().to_string_lossy().starts_with("load-")).then_some(())
+            let mut names = cluster.nodes.iter().flat_map(|broker| files_in(&broker.data));
+            names.all(|path| !path.file_name().unwrap().to_string_lossy().starts_with("load-")).then_some(())
         });
         done.latencies.sort();
         let [p50_us, p99_us] =
@@ -95,7 +100,8 @@ pub fn workload(product: Product, mode: Mode, workload: &Workload, plan: &Plan) 
         (elapsed, Figures { rate, cpu_us_per_unit, p50_us, p99_us, anonymous_mb })
     };
 
-    let mut left = if product == Product::Kafka { plan.warm_up } else { plan.warm_up.min(Duration::from_secs(1)) };
+    let warm_up = plan.warm_up * if workload.nodes > 1 { 2 } else { 1 };
+    let mut left = if product == Product::Kafka { warm_up } else { warm_up.min(Duration::from_secs(1)) };
     while left > Duration::from_millis(100) {
         left = left.saturating_sub(phase(left, false).0);
     }

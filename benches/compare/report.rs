@@ -74,3 +74,8 @@ pub fn start_up(ottla: StartUp, kafka: Option<StartUp>) {
     let header = ["Launch to first acknowledged record, ms", "Resident memory when idle, MB"];
     table("Start-up", &header, vec![vec![cell(|it| it.first_ack_ms), cell(|it| it.idle_resident_mb)]]);
 }
+
+pub fn failover(cases: Vec<(&str, f64, Option<f64>)>) {
+    let rows = cases.into_iter().map(|(name, ottla, kafka)| vec![name.to_owned(), compare(ottla, kafka, false)]);
+    table("Failover, each with its defaults", &["Fault", "Longest pause of any partition, ms"], rows.collect());
+}

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
@@ -161,19 +162,25 @@ pub struct Client {
     broker: OnceLock<Arc<Broker>>,
     pub(super) fetch_sessions: Mutex<FetchSessions>,
     pub(super) is_follower: AtomicBool,
+    /// It has been told that this node does not lead a partition.
+    pub(super) seeks_leader: AtomicBool,
 }
 
 impl Client {
     pub fn new(node: Arc<Node>, listener: Option<Arc<str>>, address: SocketAddr, local_address: SocketAddr) -> Client {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        let (broker, fetch_sessions, is_follower) = Default::default();
-        Client { node, address, local_address, listener, broker, fetch_sessions, is_follower }
+        let (broker, fetch_sessions, is_follower, seeks_leader) = Default::default();
+        Client { node, address, local_address, listener, broker, fetch_sessions, is_follower, seeks_leader }
     }
 
     /// An early client waits for the node to start, but not for so long that it does not try another.
     pub(super) async fn broker(&self, api_key: i16) -> Result<&Broker, WireError> {
         if let Some(broker) = self.broker.get() {
-            return Ok(broker);
+            // Clients ask the broker that they use most. Only a closed connection makes them ask one that knows better.
+            let would_mislead = api_key == MetadataRequest::KEY
+                && self.seeks_leader.load(Ordering::Relaxed)
+                && broker.replicas.is_cut_off();
+            return if would_mislead { Err(WireError::CutOff) } else { Ok(broker) };
         }
         self.listener.as_ref().ok_or_else(|| WireError::ControllerListener(wire::api_name(api_key)))?;
         let mut starting = self.node.broker.clone();

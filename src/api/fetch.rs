@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::context::Call;
 use super::errors::code;
 use super::fetch_sessions::Lasting;
-use super::leader_hints::{Hints, deserves_hint};
+use super::leader_hints::{Hints, turns_away};
 use super::translate::{claimed_epoch, clipped, millis, size, text};
 use crate::replication::{Detour, FetchLimits, FetchSession, Fetched, PartitionError, Reader, TopicRef, Wanted};
 use crate::types::{NodeId, Offset, PartitionId, TopicId};
@@ -98,7 +98,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
         call.version(),
     ));
     let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
-    if call.version() >= 16 && answers.any(|answer| deserves_hint(answer.error_code)) {
+    if answers.any(|answer| turns_away(call, answer.error_code)) && call.version() >= 16 {
         add_hints(call, &mut response);
     }
     response
@@ -128,9 +128,9 @@ fn reader(call: &Call<'_>, request: &FetchRequest) -> Result<Reader, Code> {
 fn add_hints(call: &Call<'_>, response: &mut FetchResponse) {
     let mut hints = Hints::new(call);
     for topic in &mut response.responses {
-        for answer in topic.partitions.iter_mut().filter(|answer| deserves_hint(answer.error_code)) {
+        for answer in topic.partitions.iter_mut().filter(|answer| turns_away(call, answer.error_code)) {
             let id = PartitionId { topic: TopicId(topic.topic_id), index: answer.partition_index };
-            let Some((leader, epoch)) = hints.leader_of(id) else { continue };
+            let Some((leader, epoch)) = hints.leader_of(id, answer.error_code) else { continue };
             answer.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
         }
     }

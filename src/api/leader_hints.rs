@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
@@ -15,8 +16,13 @@ use crate::types::PartitionId;
 /// A refusal during a handover waits this long for the successor's name.
 const HANDOVER_TIME: Duration = Duration::from_millis(300);
 
-pub fn deserves_hint(code: i16) -> bool {
-    code == Code::NotLeaderOrFollower.code() || code == Code::FencedLeaderEpoch.code()
+/// Whether an answer with this code sends the client off to find the leader.
+pub fn turns_away(call: &Call<'_>, code: i16) -> bool {
+    let turns_away = code == Code::NotLeaderOrFollower.code() || code == Code::FencedLeaderEpoch.code();
+    if turns_away {
+        call.client.seeks_leader.store(true, Ordering::Relaxed);
+    }
+    turns_away
 }
 
 pub struct Hints<'a> {
@@ -40,10 +46,14 @@ impl<'a> Hints<'a> {
         Hints::new(call)
     }
 
-    /// The leader's id and epoch.
-    pub fn leader_of(&mut self, partition: PartitionId) -> Option<(i32, i32)> {
+    /// The leader's id and epoch. A client with a hint asks for no metadata, so it is never sent back to a refusal.
+    pub fn leader_of(&mut self, partition: PartitionId, code: i16) -> Option<(i32, i32)> {
         let state = self.image.partition(partition)?;
-        let leader = self.image.broker(state.leader?)?;
+        let leader = self.image.broker(
+            state
+                .leader
+                .filter(|id| *id != self.call.broker.config.node_id || code == Code::FencedLeaderEpoch.code())?,
+        )?;
         let (host, port) = self.call.client.route_to(&self.image, leader)?;
         self.nodes.insert(leader.id.0, (host, port, leader.rack.as_deref().map(text)));
         Some((leader.id.0, state.leader_epoch.0))

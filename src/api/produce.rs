@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::context::{Broker, Call, Reply};
 use super::errors::Refusal;
-use super::leader_hints::{Hints, deserves_hint};
+use super::leader_hints::{Hints, turns_away};
 use super::translate::{millis, text};
 use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, MAX_REFUSED_RECORDS, Rules, ValidBatch};
 use crate::replication::{HostedTopic, Partition, PartitionError, Receipt};
@@ -137,10 +137,10 @@ async fn review_refusals(call: &Call<'_>, response: &mut ProduceResponse) {
             (answer.error_code, answer.error_message) = (Code::NotLeaderOrFollower.code(), None);
         }
     }
-    refused.retain(|(_, answer)| deserves_hint(answer.error_code) && call.version() >= 10);
+    refused.retain(|(_, answer)| turns_away(call, answer.error_code) && call.version() >= 10);
     let mut hints = Hints::after_handover(call, &refused.iter().map(|(id, _)| *id).collect::<Vec<_>>()).await;
     for (id, answer) in refused {
-        let Some((leader, epoch)) = hints.leader_of(id) else { continue };
+        let Some((leader, epoch)) = hints.leader_of(id, answer.error_code) else { continue };
         answer.current_leader = LeaderIdAndEpoch::default().with_leader_id(leader.into()).with_leader_epoch(epoch);
     }
     let nodes = hints.nodes.into_iter().map(|(id, (host, port, rack))| {

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 
+use crate::checksum;
+
 pub const HEADER_BYTES: usize = 28;
 const CRC_AT: usize = HEADER_BYTES - 4;
 
@@ -105,7 +107,7 @@ impl Stream {
 }
 
 fn checksum(header: &[u8; HEADER_BYTES], payload: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(&header[..CRC_AT]), payload)
+    checksum::extend(checksum::crc32c(&header[..CRC_AT]), payload)
 }
 
 #[cfg(test)]

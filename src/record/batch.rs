@@ -2,6 +2,7 @@
 
 use super::compression::Codec;
 use super::error::BatchError;
+use crate::checksum;
 use crate::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 pub const HEADER_BYTES: usize = 61;
@@ -162,13 +163,9 @@ impl Header {
     pub(super) fn seal(&mut self, max_timestamp: Timestamp, log_append_time: bool, body: &[u8]) {
         self.set(MAX_TIMESTAMP, max_timestamp.0.to_be_bytes());
         self.0[FLAGS] = self.0[FLAGS] & !LOG_APPEND_TIME | if log_append_time { LOG_APPEND_TIME } else { 0 };
-        let crc = checksum(checksum(0, &self.0[ATTRIBUTES..]), body);
+        let crc = checksum::extend(checksum::crc32c(&self.0[ATTRIBUTES..]), body);
         self.set(CRC, crc.to_be_bytes());
     }
-}
-
-fn checksum(so_far: u32, bytes: &[u8]) -> u32 {
-    crc32c::crc32c_append(so_far, bytes)
 }
 
 /// One whole batch, borrowed.
@@ -200,7 +197,8 @@ impl<'a> Batch<'a> {
     }
 
     pub fn verify_checksum(&self) -> Result<(), BatchError> {
-        let (stored, computed) = (u32::from_be_bytes(self.header.field(CRC)), checksum(0, &self.bytes[ATTRIBUTES..]));
+        let (stored, computed) =
+            (u32::from_be_bytes(self.header.field(CRC)), checksum::crc32c(&self.bytes[ATTRIBUTES..]));
         if stored == computed { Ok(()) } else { Err(BatchError::Checksum { stored, computed }) }
     }
 }

@@ -77,6 +77,13 @@ pub enum WriteError {
     Log(#[from] AppendError),
 }
 
+#[derive(Default)]
+pub(super) struct Review {
+    pub proposal: Option<Proposal>,
+    pub is_draining: bool,
+    pub is_cut_off: bool,
+}
+
 /// Its lock comes before its log's.
 pub struct Partition {
     pub log: Arc<Log>,
@@ -275,15 +282,14 @@ impl Partition {
         .await
     }
 
-    /// What this leader asks of the controller, and whether it holds writes back.
-    pub(super) fn review(&self, storage: &Storage, circumstances: &Circumstances) -> (Option<Proposal>, bool) {
+    pub(super) fn review(&self, storage: &Storage, circumstances: &Circumstances) -> Review {
         let mut state = self.state.lock();
-        let Ok(leader) = state.leader(None) else { return (None, false) };
+        let Ok(leader) = state.leader(None) else { return Review::default() };
         let (healthy, was_cut_off) = (!storage.has_failed() && self.log.damage().is_none(), leader.is_cut_off);
         let proposal = leader.review(self.log.id(), self.log.end().offset, healthy, circumstances);
-        let (is_draining, has_changed) = (leader.draining.is_some(), leader.is_cut_off != was_cut_off);
-        self.advance(state, has_changed);
-        (proposal, is_draining)
+        let (is_draining, is_cut_off) = (leader.draining.is_some(), leader.is_cut_off);
+        self.advance(state, is_cut_off != was_cut_off);
+        Review { proposal, is_draining, is_cut_off }
     }
 
     /// Takes no more writes, or takes them again. Returns whether all that can be committed is.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use foldhash::fast::RandomState;
@@ -91,6 +92,7 @@ pub struct Replicas {
     pub storage: Arc<Storage>,
     hosted: ArcSwap<Hosted>,
     pub(super) signals: Arc<Signals>,
+    pub(super) is_cut_off: AtomicBool,
     /// When each follower last sent a fetch.
     pub(super) last_fetches: Mutex<BTreeMap<NodeId, Instant>>,
 }
@@ -98,8 +100,8 @@ pub struct Replicas {
 impl Replicas {
     /// `image` is the one that storage was recovered with.
     pub fn new(config: Arc<Config>, storage: Arc<Storage>, image: &Arc<Image>) -> Replicas {
-        let (hosted, signals, last_fetches) = Default::default();
-        let replicas = Replicas { config, storage, hosted, signals, last_fetches };
+        let (hosted, signals, is_cut_off, last_fetches) = Default::default();
+        let replicas = Replicas { config, storage, hosted, signals, is_cut_off, last_fetches };
         replicas.apply(image);
         replicas
     }
@@ -140,6 +142,11 @@ impl Replicas {
     pub async fn wait_for(&self, is_wanted: impl Fn(&Image) -> bool) {
         let mut changes = self.changes();
         while !is_wanted(&self.image()) && changes.changed().await.is_ok() {}
+    }
+
+    /// Whether this node has lost both the controller and a follower, so that others may have replaced it.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Ordering::Relaxed)
     }
 
     pub fn note_fetch(&self, follower: NodeId) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -10,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::fetcher::{Assignment, Fetcher};
 use super::follower::{self, Cut};
 use super::leader::{Circumstances, MAX_DRAIN};
+use super::partition::Review;
 use super::replicas::{Hosted, Replicas};
 use crate::controller::{Command, Controller};
 use crate::net::Network;
@@ -146,6 +148,7 @@ impl Broker {
         let (config, storage, now) = (&self.replicas.config.cluster, &self.replicas.storage, Instant::now());
         let (broker, epoch) = (self.id, self.epoch);
         if hosted.image.broker(broker).is_some_and(|it| it.epoch == epoch && it.fenced) {
+            self.replicas.is_cut_off.store(false, Ordering::Relaxed);
             return (vec![Command::SetFenced { broker, epoch, fenced: false }], false);
         }
         let still_fetching = self.controller.controller().is_none().then(|| {
@@ -154,10 +157,10 @@ impl Broker {
         });
         let circumstances =
             Circumstances { now, max_lag: config.replica_lag, rebalance_delay: config.rebalance_delay, still_fetching };
-        let (mut commands, mut any_draining) = (Vec::new(), false);
+        let (mut commands, mut any_draining, mut any_cut_off) = (Vec::new(), false, false);
         for replica in hosted.shared() {
-            let (proposal, is_draining) = replica.review(storage, &circumstances);
-            any_draining |= is_draining;
+            let Review { proposal, is_draining, is_cut_off } = replica.review(storage, &circumstances);
+            (any_draining, any_cut_off) = (any_draining || is_draining, any_cut_off || is_cut_off);
             commands.extend(proposal.map(Command::AlterPartition));
             let partition = replica.log.id();
             if let Some(state) = hosted.image.partition(partition).filter(|state| state.lacks_log_end_of(broker))
@@ -173,6 +176,7 @@ impl Broker {
                 });
             }
         }
+        self.replicas.is_cut_off.store(any_cut_off, Ordering::Relaxed);
         (commands, any_draining)
     }
 

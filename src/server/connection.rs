@@ -231,8 +231,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     fn refuse(&mut self, error: &WireError) {
-        // A node that has not started says why by itself.
-        if !matches!(error, WireError::NotStarted) {
+        // These two have reasons that the node has logged.
+        if !matches!(error, WireError::NotStarted | WireError::CutOff) {
             tracing::warn!("closing the connection from {}: {error}", self.client.address);
         }
         self.end(Phase::Closing);

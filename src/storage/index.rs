@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
+use crate::checksum;
 use crate::disk::File;
 use crate::record::Header;
 use crate::types::Timestamp;
@@ -53,7 +54,7 @@ pub struct Written {
 
 impl Written {
     pub fn of(bytes: &[u8]) -> Written {
-        Written { bytes: bytes.len() as u64, crc: crc32c::crc32c(bytes) }
+        Written { bytes: bytes.len() as u64, crc: checksum::crc32c(bytes) }
     }
 }
 
@@ -82,7 +83,7 @@ impl Index {
 
     pub fn flush(&mut self, file: &dyn File) -> io::Result<()> {
         file.write_at(self.written.bytes, &[self.pending()])?;
-        self.written = Written { bytes: self.size(), crc: crc32c::crc32c_append(self.written.crc, self.pending()) };
+        self.written = Written { bytes: self.size(), crc: checksum::extend(self.written.crc, self.pending()) };
         self.pending = None;
         Ok(())
     }

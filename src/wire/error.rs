@@ -16,6 +16,8 @@ pub enum WireError {
     Malformed { api: String, version: i16, cause: String },
     #[error("it sent {0}, but this listener is only for other nodes; connect to a listener for clients")]
     ControllerListener(String),
+    #[error("this node is cut off from the cluster, and another may know who leads")]
+    CutOff,
     #[error("this node has not finished starting")]
     NotStarted,
     #[error("its answer cannot be encoded: {0}")]

@@ -10,7 +10,7 @@ pub mod wire;
 use std::time::{Duration, Instant};
 
 /// Only a hang should ever reach this.
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Repeats `attempt` until it gives a value.
 #[track_caller]

@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use super::eventually;
@@ -43,9 +44,15 @@ pub fn ottla() -> Command {
 pub fn free_addresses<const N: usize>() -> [String; N] {
     static CALLS: AtomicU32 = AtomicU32::new(0);
     let [_, _, high, low] = CALLS.fetch_add(1, Ordering::Relaxed).to_be_bytes();
-    let own = format!("127.{}.{high}.{low}:0", 1 + std::process::id() % 250);
-    let sockets = [(); N].map(|()| TcpListener::bind(&own).or_else(|_| TcpListener::bind("127.0.0.1:0")).unwrap());
-    sockets.each_ref().map(|socket| socket.local_addr().unwrap().to_string())
+    let own = SocketAddr::from(([127, 1 + (std::process::id() % 250) as u8, high, low], 0));
+    // They never listen, so a copy that another test's fork still holds keeps nobody from binding.
+    let sockets = [(); N].map(|()| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_reuse_address(true).unwrap();
+        socket.bind(&own.into()).or_else(|_| socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())).unwrap();
+        socket
+    });
+    sockets.each_ref().map(|socket| socket.local_addr().unwrap().as_socket().unwrap().to_string())
 }
 
 impl Broker {

@@ -147,9 +147,10 @@ fn kafkas_tools_operate_a_cluster() {
         )
     };
     cluster[4].stop();
-    reassign("--execute", "Successfully started");
+    assert_eq!(super::reassign(&cluster, "t", Some(&[4, 3, 2])), "None");
     says("reassign-partitions", &address, "--list", &["adding: 4. removing: 1."]);
-    reassign("--cancel", "Successfully cancelled");
+    // Without this option the tool waits to clear throttles on the stopped broker.
+    reassign("--cancel --preserve-throttles", "Successfully cancelled");
     cluster.restart_all();
     reassign("--execute", "Successfully started");
     cluster.partition_when("t", "it has moved", |it| ids(&it.replica_nodes) == [4, 3, 2]);
