@@ -26,9 +26,13 @@ mod storage;
 
 mod metadata;
 
+#[warn(missing_docs)]
+pub mod assign;
 pub mod config;
 mod record;
 mod wire;
+
+mod fields;
 
 mod checksum;
 pub mod disk;

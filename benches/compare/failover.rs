@@ -92,7 +92,9 @@ impl Prober<'_> {
 pub fn measure(product: Product, case: &Case, plan: &Plan) -> f64 {
     // A roll also waits for leadership to come back, which Kafka would not start for five minutes.
     let mut cluster = Cluster::prepare(product, 3, &["leader.imbalance.check.interval.seconds=5"]).started();
-    cluster.create_topic(TOPIC, case.partitions, &[]);
+    // Kafka makes fewer than 10,000 at a time.
+    cluster.create_topic(TOPIC, case.partitions / 2, &[]);
+    cluster.grow_topic(TOPIC, case.partitions);
     let addresses: BTreeMap<i32, String> = cluster.ids().map(|id| (id, cluster[id].address.clone())).collect();
     let progress = Mutex::new(vec![(Instant::now(), Instant::now(), Duration::ZERO); case.partitions as usize]);
     let all_take_writes = || {

@@ -7,11 +7,11 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest};
+use kafka_protocol::messages::{FetchRequest, FetchResponse, OffsetCommitRequest, ProduceRequest};
 
 use crate::support::batches;
 use crate::support::cluster::Cluster;
-use crate::support::wire::{self, BY_NAME, Connection, fetch_request, produce_request};
+use crate::support::wire::{self, BY_NAME, Connection, commit_request, fetch_request, produce_request};
 
 const MIB: usize = 1 << 20;
 /// The most that a phase writes on all nodes together, and the size of the log that `fetch` reads.
@@ -32,6 +32,8 @@ pub struct Writes {
 enum Load {
     Produce(Writes),
     Fetch,
+    /// This many groups, with one OffsetCommit in flight each.
+    Commit(usize),
     /// One record at a time, until this many waiting consumers hold it.
     Deliver(usize),
 }
@@ -47,7 +49,7 @@ pub struct Workload {
 const SMALL: Writes = Writes { connections: 16, in_flight: 5, partitions: 1, records: 1, record_bytes: 100 };
 const BULK: Writes = Writes { connections: 4, in_flight: 2, records: 1000, record_bytes: 1000, ..SMALL };
 
-pub static WORKLOADS: [Workload; 11] = [
+pub static WORKLOADS: [Workload; 12] = [
     Workload { name: "small", unit: "requests", nodes: 1, load: Load::Produce(SMALL) },
     Workload {
         name: "single",
@@ -71,6 +73,7 @@ pub static WORKLOADS: [Workload; 11] = [
     Workload { name: "fetch", unit: "MiB", nodes: 1, load: Load::Fetch },
     Workload { name: "latency", unit: "records", nodes: 1, load: Load::Deliver(1) },
     Workload { name: "fan-out", unit: "records", nodes: 1, load: Load::Deliver(100) },
+    Workload { name: "commits", unit: "requests", nodes: 1, load: Load::Commit(16) },
     Workload { name: "small-3", unit: "requests", nodes: 3, load: Load::Produce(Writes { connections: 15, ..SMALL }) },
     Workload { name: "bulk-3", unit: "MiB", nodes: 3, load: Load::Produce(Writes { connections: 3, ..BULK }) },
     Workload { name: "latency-3", unit: "records", nodes: 3, load: Load::Deliver(1) },
@@ -210,6 +213,16 @@ fn deliver(producer: &mut Connection, frame: &[u8], consumers: &mut [Connection]
     done
 }
 
+fn commit(client: &mut Connection, frame: &[u8], end: Instant) -> Done {
+    let mut latencies = Vec::new();
+    while let Some(sent) = Some(Instant::now()).filter(|now| *now < end) {
+        client.stream.write_all(frame).unwrap();
+        assert_eq!(client.receive::<OffsetCommitRequest>(8).unwrap().1.topics[0].partitions[0].error_code, 0);
+        latencies.push(sent.elapsed());
+    }
+    Done { units: latencies.len() as f64, latencies }
+}
+
 impl Workload {
     /// Sets a phase up on a new topic, and returns the part to time, which runs for at most the given time.
     pub fn prepare<'a>(&'a self, cluster: &Cluster, topic: &'a str) -> Box<dyn FnOnce(Duration) -> Done + 'a> {
@@ -233,6 +246,19 @@ impl Workload {
                 Box::new(move |time| {
                     let end = Instant::now() + time;
                     together(&mut clients, |index, (client, _)| read_repeatedly(client, topic, index as i32, end))
+                })
+            }
+            Load::Commit(groups) => {
+                cluster[1].connect().create_topic(topic, 1, &[]);
+                let client = |number| {
+                    let (mut client, group) = (cluster[1].connect(), format!("group-{number}"));
+                    client.find_coordinator(&group);
+                    (client, wire::encode(&commit_request(&group, topic, 0, 1), 8, 0))
+                };
+                let mut clients: Vec<_> = (0..groups).map(client).collect();
+                Box::new(move |time| {
+                    let end = Instant::now() + time;
+                    together(&mut clients, |_, (client, frame)| commit(client, frame, end))
                 })
             }
             Load::Deliver(consumers) => {

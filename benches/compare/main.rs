@@ -2,6 +2,7 @@
 //! `docs/performance.md` has the method. Linux only, since it reads `/proc`.
 
 mod failover;
+mod groups;
 mod load;
 mod measure;
 mod report;
@@ -19,7 +20,7 @@ use support::process::Product;
 #[derive(Parser)]
 struct Arguments {
     /// The workloads to run; all by default
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "failover", "failover-10k"])))]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "sticky", "joining", "failover", "failover-10k"])))]
     workloads: Vec<String>,
     /// Run only this durability mode
     #[arg(long)]
@@ -71,6 +72,12 @@ fn main() {
     report::workloads(&rows);
     if wanted("start-up") {
         report::start_up(measure::start_up(Product::Ottla, &plan), kafka.map(|kafka| measure::start_up(kafka, &plan)));
+    }
+    if wanted("sticky") {
+        report::sticky(groups::sticky(&plan));
+    }
+    if wanted("joining") {
+        report::joining(groups::joining(Product::Ottla, &plan), kafka.map(|kafka| groups::joining(kafka, &plan)));
     }
     let cases = failover::CASES.iter().filter(|case| wanted(case.group)).map(|case| {
         eprintln!("running {}", case.name);

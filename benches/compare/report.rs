@@ -79,3 +79,16 @@ pub fn failover(cases: Vec<(&str, f64, Option<f64>)>) {
     let rows = cases.into_iter().map(|(name, ottla, kafka)| vec![name.to_owned(), compare(ottla, kafka, false)]);
     table("Failover, each with its defaults", &["Fault", "Longest pause of any partition, ms"], rows.collect());
 }
+
+pub fn sticky(shapes: Vec<(&str, [f64; 2])>) {
+    let row = |(name, times): (&str, [f64; 2])| {
+        [name.to_owned()].into_iter().chain(times.map(|it| compare(it, None, false))).collect()
+    };
+    let header = ["100,000 partitions, 1,000 members", "First assignment, ms", "After one leaves or joins, ms"];
+    table("The sticky assignor", &header, shapes.into_iter().map(row).collect());
+}
+
+pub fn joining(ottla: f64, kafka: Option<f64>) {
+    let header = ["Until a member that joins 20 others holds its share, ms"];
+    table("KIP-848, each with its defaults", &header, vec![vec![compare(ottla, kafka, false)]]);
+}

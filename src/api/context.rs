@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::errors::Refusal;
 use super::fetch_sessions::FetchSessions;
+use super::presence::{Presence, Spoken};
 use super::translate::millis;
 use crate::config::Config;
 use crate::controller::{Command, Controller, Outcome, Rejection};
@@ -46,6 +47,7 @@ pub struct Broker {
     pub(super) fetch_session_slots: Arc<Semaphore>,
     pub(super) large_decompressions: Arc<Semaphore>,
     pub(super) time_lookups: Arc<Semaphore>,
+    pub(super) presence: Presence,
 }
 
 impl Broker {
@@ -67,6 +69,7 @@ impl Broker {
             fetch_session_slots,
             large_decompressions,
             time_lookups,
+            presence: Presence::default(),
         }
     }
 
@@ -128,7 +131,10 @@ impl Broker {
         id: &str,
         decide: impl FnOnce(&mut Groups, &mut Step<group::Reply>) -> Result<T, GroupError>,
     ) -> Result<T, Refusal> {
-        let held = self.groups.shard(id).await?.run(decide)?;
+        let held = self.groups.shard(id).await?.run(|groups, step| {
+            groups.observe(&self.image());
+            decide(groups, step)
+        })?;
         Ok(held.release().await??)
     }
 
@@ -139,6 +145,10 @@ impl Broker {
         decide: impl FnOnce(&mut Groups, &mut Step<group::Reply>, Waiter),
     ) -> Result<group::Reply, Unavailable> {
         self.replicas.storage.ready().await;
+        let decide = |groups: &mut Groups, step: &mut _, waiter| {
+            groups.observe(&self.image());
+            decide(groups, step, waiter);
+        };
         self.groups.shard(id).await?.park(decide).await
     }
 }
@@ -164,13 +174,14 @@ pub struct Client {
     pub(super) is_follower: AtomicBool,
     /// It has been told that this node does not lead a partition.
     pub(super) seeks_leader: AtomicBool,
+    members: Spoken,
 }
 
 impl Client {
     pub fn new(node: Arc<Node>, listener: Option<Arc<str>>, address: SocketAddr, local_address: SocketAddr) -> Client {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        let (broker, fetch_sessions, is_follower, seeks_leader) = Default::default();
-        Client { node, address, local_address, listener, broker, fetch_sessions, is_follower, seeks_leader }
+        let (broker, fetch_sessions, is_follower, seeks_leader, members) = Default::default();
+        Client { node, address, local_address, listener, broker, fetch_sessions, is_follower, seeks_leader, members }
     }
 
     /// An early client waits for the node to start, but not for so long that it does not try another.
@@ -199,6 +210,15 @@ impl Client {
         self.broker.get().inspect(|broker| broker.replicas.storage.submit());
     }
 
+    /// The connection has ended, and not because the node is stopping.
+    pub async fn disconnect(&self) {
+        let Some(broker) = self.broker.get() else { return };
+        for (group, member) in broker.presence.leave(&self.members) {
+            // If the group has moved or the member has left, there is nothing to do.
+            let _ = broker.with_group(&group, |groups, step| groups.disconnect(&group, &member, step)).await;
+        }
+    }
+
     pub(super) fn is_on(&self, listener: &str) -> bool {
         self.listener.as_deref() == Some(listener)
     }
@@ -223,5 +243,17 @@ pub struct Call<'a> {
 impl Call<'_> {
     pub fn version(&self) -> i16 {
         self.envelope.version
+    }
+
+    /// The client's address, as Kafka shows a member's.
+    pub(super) fn client_host(&self) -> String {
+        format!("/{}", self.client.address.ip())
+    }
+
+    /// Notes that this connection is one of a member's.
+    pub(super) fn speaks_for(&self, group: &str, member: &str) {
+        if self.broker.config.groups.evict_on_disconnect && !member.is_empty() {
+            self.broker.presence.enter(&self.client.members, group, member);
+        }
     }
 }

@@ -12,7 +12,7 @@ use super::context::{Broker, Call};
 use super::describe_configs::{source_code, topic_settings};
 use super::errors::{Refusal, outcome};
 use super::translate::{node_ids, remove_repeats, text};
-use crate::config::{Overrides, Setting, check_topic_setting};
+use crate::config::{Overrides, Scope, Setting};
 use crate::controller::{Command, NewTopic, Outcome, Placement, Rejection};
 use crate::types::{CONSUMER_OFFSETS_TOPIC, TopicId, is_internal_topic};
 
@@ -75,7 +75,7 @@ fn new_topic(broker: &Broker, topic: &CreatableTopic) -> Result<NewTopic, Refusa
             .value
             .as_ref()
             .ok_or_else(|| Refusal::new(Code::InvalidConfig, format!("{:?} has a null value.", it.name)))?;
-        overrides.insert(it.name.to_string(), check_topic_setting(&it.name, value)?);
+        overrides.insert(it.name.to_string(), Scope::Topic.check(&it.name, value)?);
     }
     let placement = if topic.assignments.is_empty() {
         let partitions = if topic.num_partitions == -1 { config.num_partitions } else { topic.num_partitions };

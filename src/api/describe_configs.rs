@@ -1,4 +1,4 @@
-//! DescribeConfigs, for topics and for this broker.
+//! DescribeConfigs, for topics, groups and this broker.
 
 use std::ops::RangeInclusive;
 
@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::context::{Broker, Call};
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
-use crate::config::{Kind, Layer, Overrides, SETTINGS, Setting, Source};
+use crate::config::{Kind, Layer, Overrides, SETTINGS, Scope, Setting, Source};
 use crate::controller::{Rejection, check_topic_name};
 use crate::metadata::{Image, PartitionState, min_isr};
 
@@ -21,6 +21,7 @@ pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
 const MIN_ISR: &str = "min.insync.replicas";
 
 /// A setting as one resource has it.
@@ -49,7 +50,8 @@ pub fn topic_settings(
     replication_factor: usize,
 ) -> impl Iterator<Item = Described> {
     SETTINGS.iter().filter_map(move |setting| {
-        let (name, mut layers) = (setting.topic_name?, broker.config.values.topic_layers(setting, overrides));
+        let (name, mut layers) =
+            (setting.topic_name?, broker.config.values.layers_in(Scope::Topic, setting, overrides));
         if name == MIN_ISR {
             layers.retain(|layer| layer.source == Source::Topic);
             layers.extend(image.default_min_isr().map(|count| Layer::new(name, Source::Broker, &count.to_string())));
@@ -62,9 +64,16 @@ pub fn topic_settings(
 pub fn source_code(layer: Option<&Layer>) -> i8 {
     match layer.map(|layer| layer.source) {
         Some(Source::Topic) => 1,
+        Some(Source::Group) => 8,
         Some(Source::Broker) => 4,
         Some(Source::Default) | None => 5,
     }
+}
+
+pub fn group_name(name: &str) -> Result<&str, Refusal> {
+    Some(name)
+        .filter(|name| !name.is_empty())
+        .ok_or_else(|| Refusal::new(Code::InvalidRequest, "The group id is empty."))
 }
 
 fn type_code(kind: Kind) -> i8 {
@@ -118,6 +127,17 @@ fn settings(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<D
             let topic = image.topic_named(name).ok_or(Rejection::Unknown)?;
             let factor = topic.partitions.first().map_or(1, PartitionState::replication_factor);
             Ok(topic_settings(broker, &image, &topic.overrides, factor).collect())
+        }
+        GROUP => {
+            let overrides = image.group_overrides(group_name(name)?).cloned().unwrap_or_default();
+            let described = |setting: &'static Setting| {
+                Some(Described {
+                    name: setting.group_name?,
+                    layers: config.values.layers_in(Scope::Group, setting, &overrides),
+                    setting,
+                })
+            };
+            Ok(SETTINGS.iter().filter_map(described).collect())
         }
         // The dynamic defaults of the cluster, of which there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),

@@ -7,7 +7,7 @@ use kafka_protocol::messages::describe_groups_response::{DescribedGroup, Describ
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::context::Call;
-use super::errors::code;
+use super::errors::{Refusal, code};
 use super::translate::{GROUP_OPERATIONS, operations, remove_repeats};
 use crate::group::MemberView;
 
@@ -18,22 +18,22 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeGroupsRequest) -> Desc
     let allowed = operations(request.include_authorized_operations, GROUP_OPERATIONS);
     let mut described = Vec::new();
     for id in request.groups {
-        let found = call.broker.with_group(&id, |groups, _| Ok(groups.describe(&id))).await;
+        let found = call.broker.with_group(&id, |groups, _| groups.describe(&id)).await;
         let answer = DescribedGroup::default().with_group_id(id);
         described.push(match found {
-            Ok(Some(group)) => answer
+            Ok(group) => answer
                 .with_group_state(group.state.name().into())
                 .with_protocol_type(group.protocol_type.into())
                 .with_protocol_data(group.protocol.into())
                 .with_members(group.members.into_iter().map(member).collect())
                 .with_authorized_operations(allowed),
-            Ok(None) if call.version() < 6 => {
+            Err(Refusal { code: Code::GroupIdNotFound, .. }) if call.version() < 6 => {
                 answer.with_group_state("Dead".into()).with_authorized_operations(allowed)
             }
-            Ok(None) => answer
+            Err(Refusal { code: Code::GroupIdNotFound, message }) => answer
                 .with_group_state("Dead".into())
                 .with_error_code(Code::GroupIdNotFound.code())
-                .with_error_message(Some("The group does not exist.".into())),
+                .with_error_message(message),
             Err(refusal) => answer.with_error_code(code(refusal)),
         });
     }

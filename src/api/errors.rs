@@ -159,7 +159,18 @@ impl From<GroupError> for Refusal {
     fn from(error: GroupError) -> Refusal {
         Refusal::from(match error {
             GroupError::InvalidGroupId => Code::InvalidGroupId,
-            GroupError::UnknownGroup => Code::GroupIdNotFound,
+            GroupError::UnknownGroup => return Refusal::new(Code::GroupIdNotFound, "The group does not exist."),
+            GroupError::OtherProtocol(reason) => return Refusal::new(Code::GroupIdNotFound, reason),
+            GroupError::UnreleasedInstance => {
+                return Refusal::new(Code::UnreleasedInstanceId, "Another member has this group.instance.id.");
+            }
+            GroupError::FencedEpoch => Code::FencedMemberEpoch,
+            GroupError::StaleEpoch => Code::StaleMemberEpoch,
+            GroupError::UnsupportedAssignor(known) => {
+                return Refusal::new(Code::UnsupportedAssignor, format!("The broker's assignors are {known}."));
+            }
+            GroupError::InvalidPattern(cause) => return Refusal::new(Code::InvalidRegularExpression, cause),
+            GroupError::NotEmpty => Code::NonEmptyGroup,
             GroupError::UnknownMember => Code::UnknownMemberId,
             GroupError::MemberIdRequired(_) => Code::MemberIdRequired,
             GroupError::FencedInstance => Code::FencedInstanceId,

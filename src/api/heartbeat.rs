@@ -13,6 +13,7 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 pub async fn handle(call: &Call<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let (id, caller) =
         (request.group_id.as_str(), caller(&request.member_id, &request.group_instance_id, request.generation_id));
+    call.speaks_for(id, caller.member_id);
     let result = call.broker.with_group(id, |groups, step| groups.heartbeat(id, caller, step)).await;
     HeartbeatResponse::default().with_error_code(outcome(&result).0)
 }

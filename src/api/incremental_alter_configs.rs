@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs: change a topic's settings. Brokers have none that change while they run.
+//! IncrementalAlterConfigs: change a topic's or a group's settings. Brokers have none that change while they run.
 
 use std::ops::RangeInclusive;
 
@@ -8,11 +8,11 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::context::Call;
-use super::describe_configs::{BROKER, TOPIC};
+use super::describe_configs::{BROKER, GROUP, TOPIC, group_name};
 use super::errors::{Refusal, outcome};
 use super::translate::remove_repeats;
-use crate::config::{Kind, Values, topic_setting};
-use crate::controller::{Command, Edit, check_topic_name};
+use crate::config::{Kind, Scope, Values};
+use crate::controller::{Command, Edit, Resource, check_topic_name};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -32,13 +32,14 @@ pub async fn handle(call: &Call<'_>, mut request: IncrementalAlterConfigsRequest
         }
         TOPIC => {
             check_topic_name(&resource.resource_name)?;
-            let edits =
-                resource.configs.iter().map(|it| Ok((it.name.to_string(), edit(&call.broker.config.values, it)?)));
-            Ok(Some(Command::AlterConfigs {
-                topic: resource.resource_name.to_string(),
-                edits: edits.collect::<Result<_, Refusal>>()?,
-            }))
+            command(call, Scope::Topic, Resource::Topic(resource.resource_name.to_string()), &resource.configs)
         }
+        GROUP => command(
+            call,
+            Scope::Group,
+            Resource::Group(group_name(&resource.resource_name)?.to_owned()),
+            &resource.configs,
+        ),
         // What was never set is as good as deleted. Kafka's reassignment tool clears throttles this way.
         BROKER if resource.configs.iter().all(|it| it.config_operation == DELETE) => Ok(None),
         BROKER => {
@@ -58,8 +59,18 @@ pub async fn handle(call: &Call<'_>, mut request: IncrementalAlterConfigsRequest
     IncrementalAlterConfigsResponse::default().with_responses(answers.collect())
 }
 
-fn edit(values: &Values, config: &AlterableConfig) -> Result<Edit, Refusal> {
-    let setting = topic_setting(&config.name)?;
+fn command(
+    call: &Call<'_>,
+    scope: Scope,
+    resource: Resource,
+    configs: &[AlterableConfig],
+) -> Result<Option<Command>, Refusal> {
+    let edits = configs.iter().map(|it| Ok((it.name.to_string(), edit(&call.broker.config.values, scope, it)?)));
+    Ok(Some(Command::AlterConfigs { resource, edits: edits.collect::<Result<_, Refusal>>()? }))
+}
+
+fn edit(values: &Values, scope: Scope, config: &AlterableConfig) -> Result<Edit, Refusal> {
+    let setting = scope.setting(&config.name)?;
     let value = || {
         config
             .value

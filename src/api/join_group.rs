@@ -11,6 +11,7 @@ use super::context::Call;
 use super::errors::code;
 use super::translate::millis;
 use crate::group::{GroupError, Join, Protocol, Reply};
+use crate::types::random_uuid;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=9;
 
@@ -23,7 +24,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
         member_id: request.member_id.to_string(),
         instance_id: request.group_instance_id.as_ref().map(|id| id.to_string()),
         client_id: call.client_id.to_string(),
-        client_host: format!("/{}", call.client.address.ip()),
+        client_host: call.client_host(),
         session_timeout: millis(request.session_timeout_ms),
         rebalance_timeout: millis(if call.version() == 0 {
             request.session_timeout_ms
@@ -32,11 +33,13 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
         }),
         protocol_type: request.protocol_type.to_string(),
         protocols: protocols.collect(),
-        nonce: uuid::Uuid::new_v4(),
+        nonce: random_uuid(),
         two_step: call.version() >= 4,
         can_skip_assignment: call.version() >= 9,
+        reason: request.reason.as_ref().map(|reason| reason.to_string()),
     };
     let id = request.group_id.as_str();
+    call.speaks_for(id, &request.member_id);
     let reply = call.broker.park_in_group(id, |groups, step, waiter| groups.join(id, join, waiter, step)).await;
 
     let no_protocol = (call.version() < 7).then(Default::default);
@@ -44,6 +47,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
         JoinGroupResponse::default().with_protocol_name(no_protocol).with_member_id(request.member_id.clone());
     match reply {
         Ok(Reply::Joined(joined)) => {
+            call.speaks_for(id, &joined.member_id);
             let members = joined.members.into_iter().map(|member| {
                 let answer = JoinGroupResponseMember::default().with_member_id(member.id.into());
                 answer.with_group_instance_id(member.instance_id.map(Into::into)).with_metadata(member.metadata)
@@ -57,8 +61,9 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
                 .with_member_id(joined.member_id.into())
                 .with_members(members.collect())
         }
-        Ok(Reply::Refused(GroupError::MemberIdRequired(id))) => {
-            refused.with_error_code(Code::MemberIdRequired.code()).with_member_id(id.into())
+        Ok(Reply::Refused(GroupError::MemberIdRequired(member_id))) => {
+            call.speaks_for(id, &member_id);
+            refused.with_error_code(Code::MemberIdRequired.code()).with_member_id(member_id.into())
         }
         Ok(Reply::Refused(error)) => refused.with_error_code(code(error)),
         Ok(Reply::Synced(_)) => unreachable!("a join is never answered as a sync"),

@@ -2,18 +2,24 @@
 
 use std::ops::RangeInclusive;
 
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::context::Call;
 use super::errors::code;
+use crate::group::Leaving;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
+fn member(it: &MemberIdentity) -> Leaving<'_> {
+    Leaving { member_id: &it.member_id, instance_id: it.group_instance_id.as_deref(), reason: it.reason.as_deref() }
+}
+
 pub async fn handle(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
     let leaving: Vec<_> = match call.version() {
-        ..3 => vec![(request.member_id.as_str(), None)],
-        _ => request.members.iter().map(|it| (it.member_id.as_str(), it.group_instance_id.as_deref())).collect(),
+        ..3 => vec![Leaving { member_id: &request.member_id, ..Leaving::default() }],
+        _ => request.members.iter().map(member).collect(),
     };
     let (id, response) = (request.group_id.as_str(), LeaveGroupResponse::default());
     let mut codes = match call.broker.with_group(id, |groups, step| groups.leave(id, &leaving, step)).await {

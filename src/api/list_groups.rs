@@ -13,18 +13,17 @@ use crate::group::{Groups, State};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-const CLASSIC: &str = "classic";
-
 pub async fn handle(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes = |filter: &[StrBytes], name: &str| {
         filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
     };
-    let states =
-        State::ALL.map(|state| passes(&request.states_filter, state.name()) && passes(&request.types_filter, CLASSIC));
+    let states = State::NAMES.map(|state| passes(&request.states_filter, state));
+    let types: Vec<&str> = ["classic", "consumer"].into_iter().filter(|it| passes(&request.types_filter, it)).collect();
     let list = |groups: &Groups| -> Vec<ListedGroup> {
-        let listed = groups.list().filter(|(_, _, state)| states[*state as usize]).map(|(id, protocol_type, state)| {
+        let wanted = groups.list().filter(|(_, (kind, _, state))| states[*state as usize] && types.contains(kind));
+        let listed = wanted.map(|(id, (kind, protocol_type, state))| {
             let group = ListedGroup::default().with_group_id(text(id)).with_protocol_type(text(protocol_type));
-            group.with_group_state(state.name().into()).with_group_type(CLASSIC.into())
+            group.with_group_state(state.name().into()).with_group_type(kind.into())
         });
         listed.collect()
     };

@@ -60,6 +60,8 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
         let error_code = match async { held?.release().await }.await {
             Ok(Ok(())) => 0,
             Ok(Err(GroupError::UnknownGroup)) if envelope.version < 9 => Code::IllegalGeneration.code(),
+            // Only a KIP-848 member has an epoch, and its client must be able to hear of that.
+            Ok(Err(GroupError::StaleEpoch)) if envelope.version < 9 => Code::UnsupportedVersion.code(),
             Ok(Err(error)) => code(error),
             Err(error) => code(error),
         };

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse}
 use super::context::Call;
 use super::errors::outcome;
 use super::translate::{clipped, remove_repeats, text};
-use crate::group::Offsets;
+use crate::group::{Caller, Offsets};
 use crate::metadata::Image;
 use crate::types::TopicId;
 
@@ -25,7 +25,13 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
         remove_repeats(&mut request.groups, |group| group.group_id.clone());
         let mut groups = Vec::new();
         for group in request.groups {
-            groups.push(fetch(call, group.group_id, group.topics.as_deref()).await);
+            let (member_id, generation) = (group.member_id.as_deref().unwrap_or_default(), group.member_epoch);
+            let caller = (!member_id.is_empty() || generation >= 0).then_some(Caller {
+                member_id,
+                instance_id: None,
+                generation,
+            });
+            groups.push(fetch(call, group.group_id, caller, group.topics.as_deref()).await);
         }
         return OffsetFetchResponse::default().with_groups(groups);
     }
@@ -34,7 +40,7 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
         OffsetFetchRequestTopics::default().with_name(it.name).with_partition_indexes(it.partition_indexes)
     };
     let wanted: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(newer).collect());
-    let mut group = fetch(call, request.group_id, wanted.as_deref()).await;
+    let mut group = fetch(call, request.group_id, None, wanted.as_deref()).await;
     // Version 1 can report an error only on each partition.
     let group_error = group.error_code;
     if group_error != 0 && call.version() < 2 {
@@ -56,9 +62,15 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
     OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(group_error)
 }
 
-async fn fetch(call: &Call<'_>, id: GroupId, wanted: Option<&[OffsetFetchRequestTopics]>) -> OffsetFetchResponseGroup {
+async fn fetch(
+    call: &Call<'_>,
+    id: GroupId,
+    caller: Option<Caller<'_>>,
+    wanted: Option<&[OffsetFetchRequestTopics]>,
+) -> OffsetFetchResponseGroup {
     let (image, by_id) = (call.broker.image(), call.version() >= 10);
-    let topics = call.broker.with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id), wanted, by_id))).await;
+    let topics =
+        call.broker.with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id, caller)?, wanted, by_id))).await;
     OffsetFetchResponseGroup::default()
         .with_group_id(id)
         .with_error_code(outcome(&topics).0)

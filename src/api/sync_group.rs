@@ -19,6 +19,7 @@ pub async fn handle(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResp
         assignments: request.assignments.iter().map(|it| (it.member_id.as_str(), &it.assignment[..])).collect(),
     };
     let (id, response) = (request.group_id.as_str(), SyncGroupResponse::default());
+    call.speaks_for(id, &request.member_id);
     match call.broker.park_in_group(id, |groups, step, waiter| groups.sync(id, sync, waiter, step)).await {
         Ok(Reply::Synced(synced)) => response
             .with_protocol_type(Some(synced.protocol_type.into()))

@@ -7,13 +7,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use super::context::{Call, Client, Reply};
-use super::{
-    alter_partition_reassignments, api_versions, create_partitions, create_topics, delete_topics, describe_cluster,
-    describe_configs, describe_groups, describe_log_dirs, describe_quorum, describe_topic_partitions, elect_leaders,
-    fetch, find_coordinator, heartbeat, incremental_alter_configs, init_producer_id, join_group, leave_group,
-    list_groups, list_offsets, list_partition_reassignments, metadata, offset_commit, offset_fetch,
-    offset_for_leader_epoch, peer, produce, remove_raft_voter, sync_group, unregister_broker,
-};
+use super::{api_versions, peer};
 use crate::wire::{self, Envelope, WireError};
 
 macro_rules! requests {
@@ -22,8 +16,8 @@ macro_rules! requests {
         in_turn { $($request:ty => $handler:ident, $encode:ident,)* }
     ) => {
         const OFFERED: &[(i16, RangeInclusive<i16>)] = &[
-            $((<$overlapping>::KEY, $starter::VERSIONS),)*
-            $((<$request>::KEY, $handler::VERSIONS),)*
+            $((<$overlapping>::KEY, super::$starter::VERSIONS),)*
+            $((<$request>::KEY, super::$handler::VERSIONS),)*
             (ApiVersionsRequest::KEY, api_versions::VERSIONS),
         ];
 
@@ -42,14 +36,14 @@ macro_rules! requests {
             }
             let broker = client.broker(api_key).await?;
             match api_key {
-                $(<$overlapping>::KEY if $starter::VERSIONS.contains(&version) => {
+                $(<$overlapping>::KEY if super::$starter::VERSIONS.contains(&version) => {
                     let (client_id, request) = wire::decode::<$overlapping>(frame, version)?;
-                    $starter::start(Call { client, broker, envelope, client_id }, request).await
+                    super::$starter::start(Call { client, broker, envelope, client_id }, request).await
                 })*
-                $(<$request>::KEY if $handler::VERSIONS.contains(&version) => {
+                $(<$request>::KEY if super::$handler::VERSIONS.contains(&version) => {
                     let (client_id, request) = wire::decode::<$request>(frame, version)?;
                     let call = Call { client, broker, envelope, client_id };
-                    Ok(Some(Box::pin(async move { wire::$encode(envelope, $handler::handle(&call, request).await) })))
+                    Ok(Some(Box::pin(async move { wire::$encode(envelope, super::$handler::handle(&call, request).await) })))
                 })*
                 ApiVersionsRequest::KEY => {
                     let response = api_versions::answer(broker, envelope, frame, OFFERED);
@@ -78,6 +72,10 @@ requests! {
         SyncGroupRequest => sync_group, encode,
         DescribeGroupsRequest => describe_groups, encode,
         ListGroupsRequest => list_groups, encode,
+        ConsumerGroupHeartbeatRequest => consumer_group_heartbeat, encode,
+        ConsumerGroupDescribeRequest => consumer_group_describe, encode,
+        DeleteGroupsRequest => delete_groups, encode,
+        OffsetDeleteRequest => offset_delete, encode,
         CreateTopicsRequest => create_topics, encode,
         DeleteTopicsRequest => delete_topics, encode,
         InitProducerIdRequest => init_producer_id, encode,

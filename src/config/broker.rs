@@ -1,24 +1,16 @@
 //! A node's settings, checked and typed.
 
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::cluster::{self, ClusterConfig};
 use super::error::ConfigError;
+use super::group::GroupConfig;
 use super::kind::items;
 use super::listeners::{self, Listener};
 use super::sources::Sources;
 use super::values::Values;
 use crate::types::NodeId;
-
-#[derive(Clone, Debug)]
-pub struct GroupConfig {
-    pub initial_rebalance_delay: Duration,
-    pub session_timeouts: RangeInclusive<Duration>,
-    pub max_size: usize,
-    pub offset_metadata_max_bytes: usize,
-}
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -63,16 +55,7 @@ impl Config {
         if !broker_id.is_empty() && broker_id != values.text("node.id") {
             return refuse("broker.id", "it differs from node.id");
         }
-        let session_timeouts = millis("group.min.session.timeout.ms")..=millis("group.max.session.timeout.ms");
-        if session_timeouts.is_empty() {
-            return refuse("group.min.session.timeout.ms", "it is above group.max.session.timeout.ms");
-        }
-        let groups = GroupConfig {
-            initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
-            session_timeouts,
-            max_size: values.get("group.max.size"),
-            offset_metadata_max_bytes: values.get("offset.metadata.max.bytes"),
-        };
+        let groups = GroupConfig::new(&values)?;
         let mut listeners = listeners::parse(&values)?;
         let cluster = cluster::parse(&values, &mut listeners)?;
         let idle_ms: i64 = values.get("connections.max.idle.ms");

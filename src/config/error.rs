@@ -13,8 +13,8 @@ pub enum ConfigError {
     /// The value may be a secret, so it is left out.
     #[error("{0:?} is a security setting that Ottla cannot enforce yet; remove it to run without security")]
     Security(String),
-    #[error("unknown topic setting {key:?}{hint}")]
-    UnknownTopicSetting { key: String, hint: String },
+    #[error("unknown {scope} setting {key:?}{hint}")]
+    UnknownSetting { scope: &'static str, key: String, hint: String },
 }
 
 impl ConfigError {

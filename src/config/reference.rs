@@ -10,11 +10,19 @@ const MARKER: &str = "<!-- The rest is generated from src/config/table.rs by `ma
 fn tables() -> String {
     let code =
         |text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| format!("`{text}`")).unwrap_or_default();
-    let mut page =
-        String::from("\n## Settings\n\n| Broker setting | Topic setting | Default | Meaning |\n|---|---|---|---|\n");
+    let mut page = String::from(
+        "\n## Settings\n\n| Broker setting | On a topic or group | Default | Meaning |\n|---|---|---|---|\n",
+    );
     for it in SETTINGS.iter().filter(|setting| setting.enforced) {
-        writeln!(page, "| {} | {} | {} | {} |", code(it.broker_name), code(it.topic_name), code(it.default), it.doc)
-            .unwrap();
+        writeln!(
+            page,
+            "| {} | {} | {} | {} |",
+            code(it.broker_name),
+            code(it.topic_name.or(it.group_name)),
+            code(it.default),
+            it.doc
+        )
+        .unwrap();
     }
     page +=
         "\n## Accepted, but not enforced yet\n\n| Broker setting | Topic setting | Reported default |\n|---|---|---|\n";

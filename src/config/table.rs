@@ -5,9 +5,10 @@ use super::kind::Kind::{self, Between, Bool, Int, List, ListOf, Long, OneOf, Rat
 
 #[derive(Debug)]
 pub struct Setting {
-    /// Its name in a server's properties, and its name on a topic. At least one is set.
+    /// Its name in a server's properties, and its names on a topic and on a group. At least one is set.
     pub broker_name: Option<&'static str>,
     pub topic_name: Option<&'static str>,
+    pub group_name: Option<&'static str>,
     pub kind: Kind,
     pub default: Option<&'static str>,
     /// False while the feature that it controls does not exist.
@@ -33,11 +34,15 @@ impl Setting {
     const fn topic(self, name: &'static str) -> Setting {
         Setting { topic_name: Some(name), ..self }
     }
+
+    const fn group(self, name: &'static str) -> Setting {
+        Setting { group_name: Some(name), ..self }
+    }
 }
 
 const fn set(name: &'static str, kind: Kind, default: &'static str, doc: &'static str) -> Setting {
     let default = if default.is_empty() && !matches!(kind, List) { None } else { Some(default) };
-    Setting { broker_name: Some(name), topic_name: None, kind, default, enforced: true, doc }
+    Setting { broker_name: Some(name), topic_name: None, group_name: None, kind, default, enforced: true, doc }
 }
 
 const fn later(name: &'static str, kind: Kind, default: &'static str) -> Setting {
@@ -54,6 +59,9 @@ const ANY: Kind = Long(i64::MIN);
 const CODECS: Kind = OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]);
 const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const SELECTORS: Kind = OneOf(&[RACK_AWARE, "org.apache.kafka.common.replica.LeaderSelector"]);
+pub(super) const UNIFORM_CLASS: &str = "org.apache.kafka.coordinator.group.assignor.UniformAssignor";
+pub(super) const RANGE_CLASS: &str = "org.apache.kafka.coordinator.group.assignor.RangeAssignor";
+const ASSIGNORS: Kind = ListOf(&["uniform", "sticky", "range", "roundrobin", UNIFORM_CLASS, RANGE_CLASS]);
 
 /// Other names for a setting, in order of precedence, with the factor that converts their unit.
 pub(super) const SYNONYMS: &[(&str, &str, i64)] = &[
@@ -90,7 +98,19 @@ pub static SETTINGS: &[Setting] = &[
     set("group.initial.rebalance.delay.ms", Int(0), "0", "How long an empty group waits for more members after each that joins."),
     set("group.min.session.timeout.ms", Int(0), "6000", "The shortest session timeout that a member may ask for."),
     set("group.max.session.timeout.ms", Int(0), "1800000", "The longest session timeout that a member may ask for."),
-    set("group.max.size", Int(1), UNLIMITED, "The most members in a group."),
+    set("group.max.size", Int(1), UNLIMITED, "The most members in a classic group."),
+    set("group.evict.on.disconnect", Bool, "false", "For development: drop a member that is not static as soon as its connections have closed."),
+    set("group.consumer.assignors", ASSIGNORS, "uniform,range,roundrobin", "The assignors that KIP-848 members may ask for. The first is the default."),
+    set("group.consumer.session.timeout.ms", Int(1), "45000", "A KIP-848 member that is silent for this long is dropped.").group("consumer.session.timeout.ms"),
+    set("group.consumer.min.session.timeout.ms", Int(1), "45000", "The shortest that a group may set."),
+    set("group.consumer.max.session.timeout.ms", Int(1), "60000", "The longest that a group may set."),
+    set("group.consumer.heartbeat.interval.ms", Int(1), "500", "How often KIP-848 members send heartbeats. One that waits for a partition sends them every 50 ms.").group("consumer.heartbeat.interval.ms"),
+    set("group.consumer.min.heartbeat.interval.ms", Int(1), "100", "The shortest that a group may set."),
+    set("group.consumer.max.heartbeat.interval.ms", Int(1), "15000", "The longest that a group may set."),
+    set("group.consumer.max.size", Int(1), UNLIMITED, "The most members in a KIP-848 group."),
+    set("group.consumer.migration.policy", OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional", "In which direction a group with members may change between the classic protocol and KIP-848."),
+    set("offsets.retention.minutes", Int(1), "10080", "How long offsets are kept once their group is empty, or from their commit if it does not subscribe to their topic."),
+    set("offsets.retention.check.interval.ms", Long(1), "600000", "How often a group's offsets are checked for that."),
     set("offset.metadata.max.bytes", Int(0), "4096", "The longest text beside a committed offset, up to 32,767."),
     set("offsets.topic.num.partitions", Between(1, 10_000), "50", "The partitions of `__consumer_offsets`, when it is created."),
     set("offsets.topic.segment.bytes", Int(1 << 20), "104857600", "The segment size of `__consumer_offsets`, when it is created."),
@@ -156,8 +176,6 @@ pub static SETTINGS: &[Setting] = &[
     later_on_topics("leader.replication.throttled.replicas", List, ""),
     later_on_topics("follower.replication.throttled.replicas", List, ""),
 
-    later("offsets.retention.minutes", Int(1), "10080"),
-    later("offsets.retention.check.interval.ms", Long(1), "600000"),
     later("transaction.state.log.replication.factor", Int(1), "1"),
     later("transaction.state.log.min.isr", Int(1), "1"),
     later("transaction.state.log.num.partitions", Int(1), "50"),

@@ -12,6 +12,7 @@ use super::table::{SETTINGS, SYNONYMS, Setting};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
+    Group,
     Broker,
     Default,
 }

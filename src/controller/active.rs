@@ -74,8 +74,8 @@ impl Controller {
         let contacts = self.contacts();
         let alive = contacts.statuses().filter(|(id, _)| contacts.liveness(*id) == Liveness::Alive);
         let alive: BTreeMap<NodeId, StartId> = alive.map(|(id, status)| (id, status.start)).chain([own]).collect();
-        let mut change = Change::new(&self.quorum.image(), &self.setup.config.cluster, alive);
-        change.set_default_min_isr(change.config.min_isr);
+        let mut change = Change::new(&self.quorum.image(), &self.setup.config, alive);
+        change.set_default_min_isr(change.config.cluster.min_isr);
         change
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::command::{Command, Outcome};
 use super::placement::Load;
 use super::rejection::Rejection;
-use crate::config::ClusterConfig;
+use crate::config::Config;
 use crate::metadata::{Image, Record};
 use crate::types::{NodeId, StartId};
 
@@ -13,7 +13,7 @@ use crate::types::{NodeId, StartId};
 pub struct Change<'a> {
     pub image: Image,
     pub records: Vec<Record>,
-    pub config: &'a ClusterConfig,
+    pub config: &'a Config,
     /// The nodes that the controller is in contact with.
     pub alive: BTreeMap<NodeId, StartId>,
     /// Counted at the first placement.
@@ -21,7 +21,7 @@ pub struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    pub fn new(image: &Image, config: &'a ClusterConfig, alive: BTreeMap<NodeId, StartId>) -> Change<'a> {
+    pub fn new(image: &Image, config: &'a Config, alive: BTreeMap<NodeId, StartId>) -> Change<'a> {
         Change { image: image.clone(), records: Vec::new(), config, alive, load: None }
     }
 
@@ -36,7 +36,7 @@ impl<'a> Change<'a> {
             Command::CreateTopic(topic) => return self.create_topic(topic),
             Command::CreatePartitions { topic, count, manual } => self.create_partitions(&topic, count, manual)?,
             Command::DeleteTopic(id) => self.delete_topic(id)?,
-            Command::AlterConfigs { topic, edits } => self.alter_configs(&topic, edits)?,
+            Command::AlterConfigs { resource, edits } => self.alter_configs(resource, edits)?,
             Command::AllocateProducerIds => return Ok(Outcome::ProducerIds(self.allocate_producer_ids())),
             Command::Register(registration) => self.register(registration)?,
             Command::SetFenced { broker, epoch, fenced } => self.request_fencing(broker, epoch, fenced)?,

@@ -19,7 +19,7 @@ pub enum Command {
     },
     DeleteTopic(TopicId),
     AlterConfigs {
-        topic: String,
+        resource: Resource,
         edits: Vec<(String, Edit)>,
     },
     AllocateProducerIds,
@@ -75,6 +75,13 @@ pub struct NewTopic {
     pub overrides: Overrides,
     /// Names that differ only in case collide, as their directories would.
     pub fold_case: bool,
+}
+
+/// Something that has settings, by name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Resource {
+    Topic(String),
+    Group(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ mod active;
 mod brokers;
 mod change;
 mod command;
+mod configs;
 mod contacts;
 mod elections;
 mod joining;
@@ -23,7 +24,7 @@ mod starts;
 mod tests;
 mod topics;
 
-pub use command::{Command, Edit, NewTopic, Outcome, Placement, Proposal, Restart};
+pub use command::{Command, Edit, NewTopic, Outcome, Placement, Proposal, Resource, Restart};
 pub use messages::PeerRequest;
 pub use quorum::{Progress, QuorumError};
 pub use rejection::Rejection;

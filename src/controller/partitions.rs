@@ -20,7 +20,7 @@ impl Change<'_> {
             state: before.clone(),
             image: &self.image,
             configured_min_isr: self.image.configured_min_isr(topic),
-            allows_unclean: unclean.map_or(self.config.unclean_elections, |value| value == "true"),
+            allows_unclean: unclean.map_or(self.config.cluster.unclean_elections, |value| value == "true"),
         };
         edit(&mut draft)?;
         draft.finish_reassignment();

@@ -78,7 +78,8 @@ impl Change<'_> {
 
     /// Gives the offsets topic more replicas, if it was created when the cluster had fewer brokers.
     pub(super) fn grow_offsets_topic(&mut self) -> Result<(), Rejection> {
-        let (factor, partitions) = under_replicated_offsets(&self.image, self.config.offsets_replication_factor);
+        let (factor, partitions) =
+            under_replicated_offsets(&self.image, self.config.cluster.offsets_replication_factor);
         let existing = partitions.iter().filter_map(|id| self.image.partition(*id)).map(|state| state.replicas.clone());
         let targets = self.place_replicas(existing.collect(), factor, &[]);
         partitions.into_iter().zip(targets).try_for_each(|(id, mut target)| {

@@ -6,12 +6,12 @@ use super::change::Change;
 use super::command::{Command, Edit, NewTopic, Outcome, Placement, Proposal, Registration, Restart};
 use super::rejection::Rejection;
 use super::topics::MAX_PARTITIONS;
-use crate::config::{ClusterConfig, Config, Sources};
+use crate::config::{Config, Sources};
 use crate::metadata::{Image, LogEnd, PartitionState};
 use crate::types::{CONSUMER_OFFSETS_TOPIC, Endpoint, LeaderEpoch, NodeId, Offset, PartitionId, StartId, TopicId};
 
 struct Cluster {
-    config: ClusterConfig,
+    config: Config,
     image: Image,
     alive: BTreeMap<NodeId, StartId>,
     racks: Vec<&'static str>,
@@ -24,7 +24,7 @@ fn ids(ids: &[i32]) -> Vec<NodeId> {
 impl Cluster {
     /// Brokers 1 to `count` are running.
     fn new(count: i32, racks: &[&'static str]) -> Cluster {
-        let config = Config::new(&Sources::default()).unwrap().cluster;
+        let config = Config::new(&Sources::default()).unwrap();
         let mut cluster = Cluster { config, image: Image::default(), alive: BTreeMap::new(), racks: racks.to_vec() };
         (1..=count).for_each(|id| cluster.restart(id, Restart::Behind));
         cluster
@@ -138,7 +138,7 @@ fn replicas_and_leaders_are_even_within_one_topic_and_across_many() {
     for (brokers, factor) in [(3, 1), (3, 2), (3, 3), (4, 3), (5, 2), (6, 3), (7, 3)] {
         for (topics, partitions) in [(1, 5), (1, 60), (60, 1), (12, 5)] {
             let mut cluster = Cluster::new(brokers, &[]);
-            (0..topics).for_each(|topic| drop(cluster.create(&format!("t{topic}"), partitions, Some(factor)).unwrap()));
+            (0..topics).for_each(|topic| _ = cluster.create(&format!("t{topic}"), partitions, Some(factor)).unwrap());
             let skews = (cluster.skew(..1), cluster.skew(..));
             assert!(skews.0 <= 1 && skews.1 <= 2, "{skews:?} for {topics} x {partitions} x {factor} on {brokers}");
         }
@@ -181,7 +181,7 @@ fn creation_waits_for_listed_voters_and_the_offsets_topic_grows_with_the_cluster
         cluster.create("t", 1, Some(2)),
         Err(Rejection::InvalidReplicationFactor { wanted: 2, brokers: 1 })
     ));
-    cluster.config.voters = (1..=3).map(|id| (NodeId(id), Endpoint::default())).collect();
+    cluster.config.cluster.voters = (1..=3).map(|id| (NodeId(id), Endpoint::default())).collect();
     cluster.restart(2, Restart::Behind);
     assert!(matches!(cluster.create("t", 1, None), Err(Rejection::NotYet(_))));
     cluster.restart(3, Restart::Behind);
@@ -247,7 +247,9 @@ fn an_unclean_election_takes_asking_for() {
     let setting = vec![("unclean.leader.election.enable".to_owned(), Edit::Set("true".to_owned()))];
     let (mut elected, mut configured) = (lost(), lost());
     elected.execute(Command::Elect { partition: elected.id(), unclean: true }).unwrap();
-    configured.execute(Command::AlterConfigs { topic: "t".to_owned(), edits: setting }).unwrap();
+    configured
+        .execute(Command::AlterConfigs { resource: super::Resource::Topic("t".to_owned()), edits: setting })
+        .unwrap();
     assert!([elected, configured].iter().all(|it| it.leader() == Some(3) && it.state().elr.is_empty()));
 }
 

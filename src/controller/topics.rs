@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::change::Change;
-use super::command::{Edit, NewTopic, Outcome, Placement};
+use super::command::{NewTopic, Outcome, Placement};
 use super::rejection::Rejection;
-use crate::config::{check_topic_setting, items};
 use crate::metadata::{PartitionState, Record, Topic};
 use crate::types::{NodeId, TopicId, is_internal_topic};
 
@@ -90,36 +89,6 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub(super) fn alter_configs(&mut self, name: &str, edits: Vec<(String, Edit)>) -> Result<(), Rejection> {
-        let topic = self.image.topic_named(name).ok_or(Rejection::Unknown)?;
-        let (id, mut overrides) = (topic.id, topic.overrides.clone());
-        for (key, edit) in edits {
-            let before = overrides.remove(&key);
-            let value = match edit {
-                Edit::Delete => continue,
-                Edit::Set(value) => value,
-                Edit::Append { items: added, by_default } => {
-                    let list = before.unwrap_or(by_default);
-                    let new = items(&added).filter(|item| !items(&list).any(|had| had == *item));
-                    items(&list).chain(new).collect::<Vec<_>>().join(",")
-                }
-                Edit::Subtract { items: removed, by_default } => {
-                    let list = before.unwrap_or(by_default);
-                    items(&list).filter(|item| !items(&removed).any(|gone| gone == *item)).collect::<Vec<_>>().join(",")
-                }
-            };
-            let value =
-                check_topic_setting(&key, &value).map_err(|error| Rejection::InvalidConfig(error.to_string()))?;
-            overrides.insert(key, value);
-        }
-        if overrides != topic.overrides {
-            self.push(Record::SetOverrides(id, overrides));
-            // The ISR may now be large enough to commit, and an unclean election may now be allowed.
-            self.edit_topic(id, |_| true, |draft| draft.set_isr(draft.state.isr.clone()));
-        }
-        Ok(())
-    }
-
     fn changeable(&self, topic: Option<&Arc<Topic>>) -> Result<Arc<Topic>, Rejection> {
         match topic {
             None => Err(Rejection::Unknown),
@@ -129,10 +98,11 @@ impl Change<'_> {
     }
 
     fn replication_factor(&self, wanted: Option<i16>, internal: bool) -> Result<usize, Rejection> {
-        let (brokers, expected) = (self.image.brokers().len(), self.image.expected_brokers(self.config.voters.keys()));
+        let (brokers, expected) =
+            (self.image.brokers().len(), self.image.expected_brokers(self.config.cluster.voters.keys()));
         let wanted = match wanted {
-            None if internal => self.config.offsets_replication_factor.min(expected) as i16,
-            wanted => wanted.unwrap_or(self.config.replication_factor(expected)),
+            None if internal => self.config.cluster.offsets_replication_factor.min(expected) as i16,
+            wanted => wanted.unwrap_or(self.config.cluster.replication_factor(expected)),
         };
         match usize::try_from(wanted) {
             Ok(factor @ 1..) if factor <= brokers => Ok(factor),

@@ -22,6 +22,14 @@ pub struct StateRecord {
     pub value: Option<Vec<u8>>,
 }
 
+/// A record that is read back.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored<'a> {
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+    pub written_at: Timestamp,
+}
+
 /// A record that is malformed, or of a newer format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a record is malformed, or was written by a newer release")]
@@ -51,7 +59,7 @@ pub trait Machine: Send + 'static {
     /// The answer to a parked request.
     type Reply: Send + 'static;
 
-    fn replay(&mut self, key: &[u8], value: Option<&[u8]>, now: Now) -> Result<(), Unreadable>;
+    fn replay(&mut self, record: Stored<'_>, now: Now) -> Result<(), Unreadable>;
 
     /// The whole log has been replayed.
     fn resume(&mut self, now: Now);

@@ -5,6 +5,6 @@ mod machine;
 mod runtime;
 mod shard;
 
-pub use machine::{Machine, Now, StateRecord, Step, Unreadable, Waiter};
+pub use machine::{Machine, Now, StateRecord, Step, Stored, Unreadable, Waiter};
 pub use runtime::{Coordinator, partition_for};
 pub use shard::Unavailable;

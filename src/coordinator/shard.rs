@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::machine::{Machine, Now, Step, Waiter};
+use super::machine::{Machine, Now, Step, Stored, Waiter};
 use crate::record::{BatchBuilder, BatchError, MAX_DECOMPRESSED_BYTES};
 use crate::replication::{Partition, PartitionError, Receipt, WriteError};
 use crate::storage::Storage;
@@ -93,7 +93,8 @@ impl<M: Machine> Shard<M> {
             log.check_readable()?;
             log.each_batch(log.start_offset(), end, REPLAY_STEP_BYTES, |batch| {
                 let replayed = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |index, record| {
-                    let replayed = machine.replay(record.key.unwrap_or_default(), record.value, started);
+                    let (key, value, written_at) = (record.key.unwrap_or_default(), record.value, record.created);
+                    let replayed = machine.replay(Stored { key, value, written_at }, started);
                     replayed.map_err(|_| BatchError::Record { index, problem: "is malformed, or from a newer release" })
                 });
                 let place = |error| format!("{} at offset {}: {error}", log.name(), batch.header.base_offset());

@@ -1,81 +1,204 @@
 //! All the groups of one `__consumer_offsets` partition, and their deadlines.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::classic::ClassicGroup;
+use super::consumer::{Beat, Beaten, ConsumerDescription};
+use super::environment::Environment;
 use super::error::GroupError;
-use super::messages::{Caller, Description, Join, Reply, State, Sync};
-use super::offsets::{Commit, Offsets};
-use super::records::{self, Decoded, MAX_STRING_BYTES};
+use super::membership::Membership::{self, Classic, Consumer};
+use super::messages::{Caller, Description, Join, Leaving, Reply, State, Step, Sync};
+use super::offsets::{Commit, CommittedOffset, Offsets};
+use super::records;
 use crate::config::GroupConfig;
-use crate::coordinator::{Machine, Now, Unreadable, Waiter};
+use crate::coordinator::{Machine, Now, Stored, Unreadable, Waiter};
+use crate::fields::{MAX_STRING_BYTES, Reader};
+use crate::metadata::Image;
+use crate::types::{PartitionId, Timestamp};
 
-type Step = crate::coordinator::Step<Reply>;
-
-/// The most that one commit may add to the log.
+/// The most that one step may add to the log for offsets.
 const MAX_COMMIT_BYTES: usize = 16 << 20;
 
 struct Group {
-    membership: ClassicGroup,
+    membership: Membership,
+    /// When the membership last wrote a record. For an empty group, that is when it emptied.
+    changed_at: Timestamp,
     offsets: Offsets,
+    /// When to look for expired offsets.
+    next_sweep: Instant,
     /// Its entry in `deadlines`.
     deadline: Option<Instant>,
 }
 
+impl Group {
+    /// Deletes the offsets that are `unwanted`. Returns false if there were too many for one step.
+    fn delete_offsets(
+        offsets: &mut Offsets,
+        id: &str,
+        unwanted: impl Fn(&str, i32, &CommittedOffset) -> bool,
+        step: &mut Step,
+    ) -> bool {
+        let most = MAX_COMMIT_BYTES / (id.len() + 300);
+        let found = offsets.iter().filter(|(topic, partition, offset)| unwanted(topic, *partition, offset));
+        let found: Vec<(String, i32)> =
+            found.take(most).map(|(topic, partition, _)| (topic.to_owned(), partition)).collect();
+        for (topic, partition) in &found {
+            offsets.remove(topic, *partition);
+            step.records.push(records::offset(id, topic, *partition, None));
+        }
+        found.len() < most
+    }
+
+    /// An offset is kept while its topic is subscribed to, and then for the retention from its commit or from when the
+    /// group emptied, whichever is later. An empty group goes with its last offset.
+    fn sweep(&mut self, id: &str, config: &GroupConfig, step: &mut Step) {
+        let (is_empty, now) = (self.membership.is_empty(), step.now);
+        let since = if is_empty { self.changed_at } else { Timestamp(i64::MIN) };
+        let is_done = self.membership.subscriptions().is_none_or(|is_read| {
+            let age = |offset: &CommittedOffset| now.wall.0.saturating_sub(since.max(offset.committed_at).0);
+            let has_expired =
+                |topic: &str, _, offset: &_| age(offset) >= config.offsets_retention_ms && !is_read(topic);
+            Group::delete_offsets(&mut self.offsets, id, has_expired, step)
+        });
+        if is_done {
+            self.next_sweep = now.instant + config.sweep_interval;
+        }
+        if is_empty && self.offsets.is_empty() && self.membership.next_deadline().is_none() {
+            self.membership.erase(id, step);
+        }
+    }
+}
+
 pub struct Groups {
-    config: GroupConfig,
+    environment: Environment,
     groups: BTreeMap<String, Group>,
-    /// Heartbeats and commits only push a deadline back, so they leave this as it is.
+    /// It may be early, so a request that only pushes a deadline back leaves it as it is.
     deadlines: BTreeSet<(Instant, String)>,
 }
 
+fn check_id(id: &str) -> Result<(), GroupError> {
+    (1..=MAX_STRING_BYTES).contains(&id.len()).then_some(()).ok_or(GroupError::InvalidGroupId)
+}
+
 impl Groups {
-    pub fn new(config: GroupConfig) -> Groups {
-        Groups { config, groups: BTreeMap::new(), deadlines: BTreeSet::new() }
+    pub fn new(environment: Environment) -> Groups {
+        Groups { environment, groups: BTreeMap::new(), deadlines: BTreeSet::new() }
+    }
+
+    /// Groups see topics and settings as of the newest image that they have been shown.
+    pub fn observe(&mut self, image: &Arc<Image>) {
+        if image.offset > self.environment.image.offset {
+            self.environment.image = image.clone();
+        }
+    }
+
+    fn entry(&mut self, id: &str, now: Now) -> &mut Group {
+        self.groups.entry(id.to_owned()).or_insert_with(|| Group {
+            membership: Membership::new(id),
+            changed_at: Timestamp(i64::MIN),
+            offsets: Offsets::default(),
+            next_sweep: now.instant + self.environment.config.sweep_interval,
+            deadline: None,
+        })
+    }
+
+    /// Runs a request of a group's members.
+    fn change<T>(
+        &mut self,
+        id: &str,
+        step: &mut Step,
+        decide: impl FnOnce(&mut Membership, &Environment, &mut Step) -> Result<T, GroupError>,
+    ) -> Result<T, GroupError> {
+        check_id(id)?;
+        let (group, written) = (self.groups.get_mut(id).ok_or(GroupError::UnknownMember)?, step.records.len());
+        let result = decide(&mut group.membership, &self.environment, step);
+        group.membership.downgrade_if_due(&self.environment, step);
+        if step.records.len() > written {
+            group.changed_at = step.now.wall;
+        }
+        result
     }
 
     pub fn join(&mut self, id: &str, join: Join, waiter: Waiter, step: &mut Step) {
-        let texts = [&join.client_id, &join.protocol_type].into_iter().chain(&join.instance_id);
+        let texts = [&join.client_id, &join.protocol_type, &join.member_id].into_iter().chain(&join.instance_id);
         let too_long = texts.chain(join.protocols.iter().map(|it| &it.name)).any(|text| text.len() > MAX_STRING_BYTES);
-        let joined = if id.is_empty() || id.len() > MAX_STRING_BYTES {
-            Err(GroupError::InvalidGroupId)
-        } else if too_long {
-            Err(GroupError::IdTooLong)
-        } else if !self.config.session_timeouts.contains(&join.session_timeout) {
-            Err(GroupError::InvalidSessionTimeout)
-        } else if !join.member_id.is_empty() && !self.groups.contains_key(id) {
-            Err(GroupError::UnknownMember)
-        } else {
-            entry(&mut self.groups, id).membership.join(join, &self.config, waiter, step)
-        };
+        let joined = check_id(id).and_then(|()| {
+            if too_long {
+                return Err(GroupError::IdTooLong);
+            }
+            if !self.environment.config.session_timeouts.contains(&join.session_timeout) {
+                return Err(GroupError::InvalidSessionTimeout);
+            }
+            if join.member_id.is_empty() {
+                self.entry(id, step.now);
+            }
+            self.change(id, step, |membership, environment, step| membership.join(join, waiter, environment, step))
+        });
         step.replies.extend(joined.err().map(|error| (waiter, Reply::Refused(error))));
         self.reschedule(id);
     }
 
     pub fn sync(&mut self, id: &str, sync: Sync<'_>, waiter: Waiter, step: &mut Step) {
-        let synced = self.membership(id).and_then(|group| group.sync(sync, waiter, step));
+        let synced =
+            self.change(id, step, |membership, environment, step| membership.sync(sync, waiter, environment, step));
         step.replies.extend(synced.err().map(|error| (waiter, Reply::Refused(error))));
         self.reschedule(id);
     }
 
-    pub fn heartbeat(&mut self, id: &str, caller: Caller<'_>, step: &Step) -> Result<(), GroupError> {
-        self.membership(id)?.heartbeat(caller, step.now.instant)
+    pub fn heartbeat(&mut self, id: &str, caller: Caller<'_>, step: &mut Step) -> Result<(), GroupError> {
+        let result =
+            self.change(id, step, |membership, environment, step| membership.heartbeat(caller, environment, step));
+        let is_migrating = self.groups.get(id).is_some_and(|group| matches!(group.membership, Consumer(_)));
+        if !step.records.is_empty() || (is_migrating && result.is_err()) {
+            self.reschedule(id);
+        }
+        result
     }
 
-    /// Each of `leaving` is a member id and an instance id, and gets a result of its own.
+    pub fn consumer_heartbeat(&mut self, id: &str, beat: &Beat<'_>, step: &mut Step) -> Result<Beaten, GroupError> {
+        check_id(id)?;
+        if beat.member_id.len() > MAX_STRING_BYTES {
+            return Err(GroupError::IdTooLong);
+        }
+        if beat.assignor.is_some_and(|name| self.environment.assignor_named(name).is_none()) {
+            return Err(GroupError::UnsupportedAssignor(self.environment.config.assignors.join(", ")));
+        }
+        if beat.epoch == 0 {
+            self.entry(id, step.now);
+        }
+        let result = self.change(id, step, |it, environment, step| it.consumer_heartbeat(id, beat, environment, step));
+        // The group's session timeout may have been lowered.
+        let expires = step.now.instant + self.environment.timing(id).session_timeout;
+        if !step.records.is_empty() || self.groups.get(id).is_some_and(|it| it.deadline.is_none_or(|it| it > expires)) {
+            self.reschedule(id);
+        }
+        result
+    }
+
+    /// Each of `leaving` gets a result of its own.
     pub fn leave(
         &mut self,
         id: &str,
-        leaving: &[(&str, Option<&str>)],
+        leaving: &[Leaving<'_>],
         step: &mut Step,
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
-        let results = match self.membership(id) {
-            Err(GroupError::UnknownMember) => vec![Err(GroupError::UnknownMember); leaving.len()],
-            group => group?.leave(leaving, step),
-        };
+        let results =
+            self.change(id, step, |membership, environment, step| Ok(membership.leave(leaving, environment, step)));
         self.reschedule(id);
-        Ok(results)
+        match results {
+            Err(GroupError::UnknownMember) => Ok(vec![Err(GroupError::UnknownMember); leaving.len()]),
+            results => results,
+        }
+    }
+
+    /// A member has no connection left. A static one keeps its place.
+    pub fn disconnect(&mut self, id: &str, member_id: &str, step: &mut Step) -> Result<(), GroupError> {
+        let disconnect = |membership: &mut Membership, environment: &_, step: &mut _| {
+            membership.disconnect(member_id, environment, step);
+            Ok(())
+        };
+        self.change(id, step, disconnect).inspect(|()| self.reschedule(id))
     }
 
     /// Whether this text may be stored beside an offset.
@@ -93,8 +216,10 @@ impl Groups {
         if id.len() > MAX_STRING_BYTES {
             return Err(GroupError::InvalidGroupId);
         }
-        match self.groups.get_mut(id) {
-            Some(group) => group.membership.allow_commit(caller, step.now.instant)?,
+        let partitions = commits.iter().map(|it| PartitionId { topic: it.offset.topic_id, index: it.partition });
+        match self.groups.get_mut(id).map(|group| &mut group.membership) {
+            Some(Classic(group)) => group.allow_commit(caller, step.now.instant)?,
+            Some(Consumer(group)) => group.allow_commit(caller, partitions)?,
             None if caller.generation >= 0 => return Err(GroupError::UnknownGroup),
             None => {}
         }
@@ -103,29 +228,88 @@ impl Groups {
         {
             return Err(GroupError::CommitTooLarge);
         }
+        let group = self.entry(id, step.now);
         for commit in commits {
-            step.records.push(records::offset(id, &commit));
-            entry(&mut self.groups, id).offsets.set(commit);
+            step.records.push(records::offset(id, commit.topic, commit.partition, Some(&commit.offset)));
+            group.offsets.set(commit);
+        }
+        if group.deadline.is_none() {
+            self.reschedule(id);
         }
         Ok(())
     }
 
-    pub fn offsets(&self, id: &str) -> Option<&Offsets> {
-        self.groups.get(id).map(|group| &group.offsets)
+    /// Only a KIP-848 member says who it is.
+    pub fn offsets(&self, id: &str, caller: Option<Caller<'_>>) -> Result<Option<&Offsets>, GroupError> {
+        let group = self.groups.get(id);
+        if let Some((Consumer(group), caller)) = group.map(|group| &group.membership).zip(caller) {
+            group.allow_fetch(caller)?;
+        }
+        Ok(group.map(|group| &group.offsets))
     }
 
-    pub fn describe(&self, id: &str) -> Option<Description> {
-        self.groups.get(id).map(|group| group.membership.describe())
+    /// Deletes an empty group with its offsets. Returns false if it takes another step.
+    pub fn delete(&mut self, id: &str, step: &mut Step) -> Result<bool, GroupError> {
+        let group = self.groups.get_mut(id).ok_or(GroupError::UnknownGroup)?;
+        if !group.membership.is_empty() {
+            return Err(GroupError::NotEmpty);
+        }
+        let is_done = Group::delete_offsets(&mut group.offsets, id, |_, _, _| true, step);
+        if group.offsets.is_empty() {
+            group.membership.erase(id, step);
+        }
+        self.reschedule(id);
+        Ok(is_done || !self.groups.contains_key(id))
     }
 
-    /// Each group's id, protocol type and state.
-    pub fn list(&self) -> impl Iterator<Item = (&str, &str, State)> {
-        self.groups.iter().map(|(id, group)| (id.as_str(), group.membership.protocol_type(), group.membership.state()))
+    /// Deletes these partitions' offsets, and returns the topics that it left alone because they are subscribed to.
+    pub fn delete_offsets<'a>(
+        &mut self,
+        id: &str,
+        partitions: &BTreeSet<(&'a str, i32)>,
+        step: &mut Step,
+    ) -> Result<BTreeSet<&'a str>, GroupError> {
+        let group = self.groups.get_mut(id).ok_or(GroupError::UnknownGroup)?;
+        if partitions.len() >= MAX_COMMIT_BYTES / (id.len() + 300) {
+            return Err(GroupError::CommitTooLarge);
+        }
+        let mut in_use: BTreeSet<&str> = partitions.iter().map(|(topic, _)| *topic).collect();
+        group.membership.subscriptions().map(|is_read| in_use.retain(|it| is_read(it))).ok_or(GroupError::NotEmpty)?;
+        let is_unwanted = |topic: &str, index, _: &_| partitions.contains(&(topic, index)) && !in_use.contains(topic);
+        Group::delete_offsets(&mut group.offsets, id, is_unwanted, step);
+        self.reschedule(id);
+        Ok(in_use)
     }
 
-    fn membership(&mut self, id: &str) -> Result<&mut ClassicGroup, GroupError> {
-        let missing = if id.is_empty() { GroupError::InvalidGroupId } else { GroupError::UnknownMember };
-        self.groups.get_mut(id).map(|group| &mut group.membership).ok_or(missing)
+    fn membership(&self, id: &str) -> Result<&Membership, GroupError> {
+        self.groups.get(id).map(|group| &group.membership).ok_or(GroupError::UnknownGroup)
+    }
+
+    pub fn describe(&self, id: &str) -> Result<Description, GroupError> {
+        match self.membership(id)? {
+            Classic(group) => Ok(group.describe()),
+            Consumer(_) => Err(GroupError::OtherProtocol("It is not a classic group.")),
+        }
+    }
+
+    pub fn describe_consumers(&self, id: &str) -> Result<ConsumerDescription, GroupError> {
+        match check_id(id).and_then(|()| self.membership(id))? {
+            Consumer(group) => Ok(group.describe(&self.environment)),
+            Classic(_) => Err(GroupError::OtherProtocol("It is not a consumer group.")),
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn history(&self, id: &str) -> &super::history::History {
+        match self.membership(id).unwrap() {
+            Classic(group) => &group.history,
+            Consumer(group) => &group.history,
+        }
+    }
+
+    /// Each group's id, with its type, protocol type and state.
+    pub fn list(&self) -> impl Iterator<Item = (&str, (&'static str, &str, State))> {
+        self.groups.iter().map(|(id, group)| (id.as_str(), group.membership.summary()))
     }
 
     /// Brings a group's deadline up to date, and forgets the group if it holds nothing.
@@ -134,39 +318,40 @@ impl Groups {
         if let Some(deadline) = group.deadline {
             self.deadlines.remove(&(deadline, id.to_owned()));
         }
-        group.deadline = group.membership.next_deadline();
-        self.deadlines.extend(group.deadline.map(|deadline| (deadline, id.to_owned())));
         if group.membership.is_unused() && group.offsets.is_empty() {
             self.groups.remove(id);
+            return;
         }
+        group.deadline = group.membership.next_deadline().into_iter().chain([group.next_sweep]).min();
+        self.deadlines.extend(group.deadline.map(|deadline| (deadline, id.to_owned())));
     }
-}
 
-fn entry<'a>(groups: &'a mut BTreeMap<String, Group>, id: &str) -> &'a mut Group {
-    groups.entry(id.to_owned()).or_insert_with(|| Group {
-        membership: ClassicGroup::new(id),
-        offsets: Offsets::default(),
-        deadline: None,
-    })
+    fn try_replay(&mut self, Stored { key, value, written_at }: Stored<'_>, now: Now) -> Option<()> {
+        let (kind, mut key) = Reader::new(key, false)?;
+        let id = key.string()?;
+        let group = self.entry(id, now);
+        if kind != records::OFFSET_KEY {
+            group.changed_at = written_at;
+            return group.membership.replay(id, kind, &mut key, value, now.instant);
+        }
+        let (topic, partition) = (key.string()?, key.i32()?);
+        match value {
+            Some(value) => group.offsets.set(records::decode_commit(topic, partition, value)?),
+            None => group.offsets.remove(topic, partition),
+        }
+        Some(())
+    }
 }
 
 impl Machine for Groups {
     type Reply = Reply;
 
-    fn replay(&mut self, key: &[u8], value: Option<&[u8]>, now: Now) -> Result<(), Unreadable> {
-        let (id, decoded) = records::decode(key, value, now.instant).ok_or(Unreadable)?;
-        let group = entry(&mut self.groups, id);
-        match decoded {
-            Decoded::Offset(commit) => group.offsets.set(commit),
-            Decoded::OffsetDeleted(topic, partition) => group.offsets.remove(topic, partition),
-            Decoded::Group(generation, members) => group.membership = ClassicGroup::restore(id, generation, members),
-            Decoded::GroupDeleted => group.membership = ClassicGroup::new(id),
-        }
-        Ok(())
+    fn replay(&mut self, record: Stored<'_>, now: Now) -> Result<(), Unreadable> {
+        self.try_replay(record, now).ok_or(Unreadable)
     }
 
     fn resume(&mut self, now: Now) {
-        self.groups.values_mut().for_each(|group| group.membership.resume(now.instant));
+        self.groups.values_mut().for_each(|group| group.membership.resume(&self.environment, now.instant));
         self.groups.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.reschedule(id));
     }
 
@@ -180,7 +365,13 @@ impl Machine for Groups {
         else {
             return;
         };
-        entry(&mut self.groups, &id).membership.expire(step);
+        let _ = self.change(&id, step, |membership, environment, step| {
+            membership.expire(environment, step);
+            Ok(())
+        });
+        if let Some(group) = self.groups.get_mut(&id).filter(|group| group.next_sweep <= step.now.instant) {
+            group.sweep(&id, &self.environment.config, step);
+        }
         self.reschedule(&id);
     }
 }

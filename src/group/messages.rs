@@ -6,22 +6,29 @@ use bytes::Bytes;
 
 use super::error::GroupError;
 
+pub type Step = crate::coordinator::Step<Reply>;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
     Empty,
-    /// Collecting joins.
+    /// A classic group collects joins.
     PreparingRebalance,
-    /// Waiting for the leader's assignment.
+    /// A classic group waits for its leader's assignment.
     CompletingRebalance,
+    /// A KIP-848 group has no target for its epoch yet.
+    Assigning,
+    /// A KIP-848 group's members are on their way to their targets.
+    Reconciling,
     Stable,
 }
 
 impl State {
-    pub const ALL: [State; 4] = [State::Empty, State::PreparingRebalance, State::CompletingRebalance, State::Stable];
+    pub const NAMES: [&str; 6] =
+        ["Empty", "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling", "Stable"];
 
     pub fn name(self) -> &'static str {
-        ["Empty", "PreparingRebalance", "CompletingRebalance", "Stable"][self as usize]
+        State::NAMES[self as usize]
     }
 }
 
@@ -58,6 +65,15 @@ pub struct Join {
     pub two_step: bool,
     /// A returning static leader can be told to keep the assignment.
     pub can_skip_assignment: bool,
+    pub reason: Option<String>,
+}
+
+/// A member by its id, or by its instance id alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Leaving<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    pub reason: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

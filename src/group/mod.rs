@@ -1,16 +1,22 @@
 //! Consumer groups and their offsets, as a state machine for the coordinator. No I/O and no clock.
 
 mod classic;
+mod consumer;
+mod embedded;
+mod environment;
 mod error;
 mod groups;
-mod members;
+mod history;
+mod membership;
 mod messages;
 mod offsets;
 mod records;
 #[cfg(test)]
 mod tests;
 
+pub use consumer::{Beat, ConsumerDescription, ConsumerView, Partitions, check_pattern};
+pub use environment::Environment;
 pub use error::GroupError;
 pub use groups::Groups;
-pub use messages::{Caller, Join, MemberView, Protocol, Reply, State, Sync};
+pub use messages::{Caller, Join, Leaving, MemberView, Protocol, Reply, State, Sync};
 pub use offsets::{Commit, CommittedOffset, Offsets};

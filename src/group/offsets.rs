@@ -43,6 +43,10 @@ impl Offsets {
         partitions.filter(move |(_, committed)| committed.topic_id == id).map(|(partition, _)| *partition)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, i32, &CommittedOffset)> {
+        self.0.iter().flat_map(|(topic, offsets)| offsets.iter().map(move |(index, it)| (topic.as_str(), *index, it)))
+    }
+
     pub(super) fn set(&mut self, Commit { topic, partition, offset }: Commit<'_>) {
         match self.0.get_mut(topic) {
             Some(partitions) => drop(partitions.insert(partition, offset)),

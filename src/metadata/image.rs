@@ -1,6 +1,6 @@
 //! The cluster as of one metadata record. Cloning is cheap, so each change makes a new image.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
@@ -29,6 +29,7 @@ pub struct Image {
     partition_count: usize,
     next_producer_id: ProducerId,
     default_min_isr: Option<usize>,
+    group_overrides: imbl::OrdMap<String, BTreeMap<String, String>>,
 }
 
 fn likeness(name: &str) -> String {
@@ -94,6 +95,15 @@ impl Image {
         topic.overrides.get("min.insync.replicas").and_then(|value| value.parse().ok()).or(self.default_min_isr)
     }
 
+    pub fn group_overrides(&self, group: &str) -> Option<&BTreeMap<String, String>> {
+        self.group_overrides.get(group)
+    }
+
+    /// The groups that have settings of their own.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.group_overrides.keys()
+    }
+
     /// In name order.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.ids.values().filter_map(|id| self.topics.get(id))
@@ -145,6 +155,12 @@ impl Image {
             Record::SetBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker.clone()))),
             Record::RemoveBroker(id) => drop(self.brokers.remove(id)),
             Record::DefaultMinIsr(count) => self.default_min_isr = *count,
+            Record::SetGroupOverrides(group, overrides) if overrides.is_empty() => {
+                drop(self.group_overrides.remove(group))
+            }
+            Record::SetGroupOverrides(group, overrides) => {
+                drop(self.group_overrides.insert(group.clone(), overrides.clone()))
+            }
             Record::SetOverrides(id, overrides) => {
                 let Some(topic) = self.topics.get_mut(id).map(Arc::make_mut) else { return };
                 topic.overrides.clone_from(overrides);
@@ -215,7 +231,8 @@ impl Image {
         let topics = self.topics().cloned().map(Record::CreateTopic);
         let producers = Record::NextProducerId(self.next_producer_id);
         let starts = self.starts.iter().map(|(id, start)| Record::NodeStarted(*id, *start));
-        let rest = [producers, Record::DefaultMinIsr(self.default_min_isr)];
+        let groups = self.group_overrides.iter().map(|(id, it)| Record::SetGroupOverrides(id.clone(), it.clone()));
+        let rest = [producers, Record::DefaultMinIsr(self.default_min_isr)].into_iter().chain(groups);
         cluster.into_iter().chain(starts).chain(brokers).chain(deleted).chain(topics).chain(rest).collect()
     }
 }

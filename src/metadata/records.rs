@@ -60,4 +60,5 @@ pub enum Record {
     SetOverrides(TopicId, BTreeMap<String, String>),
     /// For topics that set none. It is here so that the controller and every leader use the same.
     DefaultMinIsr(Option<usize>),
+    SetGroupOverrides(String, BTreeMap<String, String>),
 }

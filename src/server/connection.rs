@@ -62,11 +62,11 @@ struct Connection<'a, S> {
     turn_bytes: usize,
 }
 
-pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, client: Client, mut stopping: watch::Receiver<bool>) {
+pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, client: &Client, mut stopping: watch::Receiver<bool>) {
     let timer = pin!(sleep(Duration::ZERO));
     let mut connection = Connection {
         stream,
-        client: &client,
+        client,
         inbox: Inbox::new(client.node.config.max_request_bytes),
         outbox: Outbox::default(),
         replies: VecDeque::new(),

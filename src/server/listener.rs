@@ -70,8 +70,11 @@ async fn accept(
         let Ok(slot) = slots.clone().acquire_owned().await else { return };
         let (client, stopping) = (Client::new(node.clone(), name.clone(), address, local_address), stopping.clone());
         tokio::spawn(async move {
-            connection::serve(socket, client, stopping).await;
+            connection::serve(socket, &client, stopping.clone()).await;
             drop(slot);
+            if !*stopping.borrow() {
+                client.disconnect().await;
+            }
         });
     }
 }

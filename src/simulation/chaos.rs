@@ -83,5 +83,5 @@ fn no_faults_lose_or_repeat_what_was_acknowledged() {
 #[test]
 #[cfg(tokio_unstable)]
 fn a_seed_replays_exactly() {
-    assert_eq!(run(1000), run(1000));
+    each_seed(1000..1001, |seed| assert_eq!(run(seed), run(seed)));
 }

@@ -206,7 +206,8 @@ async fn commit_offsets(mut client: Client, shared: Arc<Mutex<Shared>>) {
         let coordinator = client.any(&find, 3, |it| (it.error_code == 0).then_some(it.node_id.0 as Host)).await;
         loop {
             sleep(Duration::from_millis(100)).await;
-            let (acknowledged, is_over) = (|shared: &Shared| (shared.committed_offset, shared.is_over))(&shared.lock());
+            let acknowledged = shared.lock().committed_offset;
+            let is_over = shared.lock().is_over;
             let Some(answer) = client.call(coordinator, &commit_request(GROUP, TOPIC, 0, acknowledged + 1), 8).await
             else {
                 break;

@@ -6,6 +6,7 @@
 #[allow(dead_code)]
 mod batches;
 mod chaos;
+mod churn;
 mod clients;
 mod network;
 #[path = "../../tests/support/requests.rs"]

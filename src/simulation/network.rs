@@ -72,7 +72,9 @@ impl Wires {
     }
 
     fn send(&mut self, pipe: u64, bytes: Bytes) {
-        let due = self.tick + if fastrand::u8(..100) == 0 { fastrand::u64(..=self.worst_delay) } else { 0 };
+        // Not from the shared generator: a killed node's sockets close in an order that no seed decides.
+        let mut rng = fastrand::Rng::with_seed(self.trace() ^ pipe.rotate_left(32) ^ bytes.len() as u64);
+        let due = self.tick + if rng.u8(..100) == 0 { rng.u64(..=self.worst_delay) } else { 0 };
         self.pipes.get_mut(&pipe).into_iter().for_each(|pipe| pipe.in_flight.push_back((due, bytes.clone())));
     }
 

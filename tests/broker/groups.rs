@@ -160,7 +160,8 @@ fn a_dead_members_session_runs_out() {
     let dead = Member::of("g\nforged", &client.call(&join_request("g\nforged").with_session_timeout_ms(50), JOIN));
     let joined = client.call(&join_request("g\nforged"), JOIN);
     assert_eq!((joined.members.len(), dead.heartbeat(&mut client).as_str()), (1, "UnknownMemberId"));
-    assert!(broker.log().contains("group \"g\\nforged\" drops member"));
+    assert_eq!(client.call(&Member::of("g\nforged", &joined).sync_request(&[]), 5).error_code, 0);
+    assert!(broker.log().contains(r#"group "g\nforged" rebalanced"#) && broker.log().contains("timed out"));
 }
 
 #[test]

@@ -3,8 +3,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod assignment;
 mod bad_input;
 mod cluster;
+mod consumer_groups;
 mod crashes;
 mod fetch;
 mod groups;

@@ -5,7 +5,10 @@ use std::process::Command;
 
 use crate::groups::Member;
 use crate::support::batches::{now_ms, timed};
+use crate::support::consumers::{Consumers, Librdkafka};
+use crate::support::eventually;
 use crate::support::process::{APACHE_KAFKA, Broker, Product};
+use crate::support::wire::consumer_heartbeat_request;
 
 /// Returns standard output and standard error.
 #[track_caller]
@@ -41,6 +44,40 @@ fn kcat_lists_produces_and_consumes() {
             (id, line)
         );
     }
+}
+
+#[test]
+#[ignore = "needs java and mvn: make test-tools"]
+fn kafkas_tools_manage_kip_848_groups_and_read_their_records() {
+    let mut broker = Broker::start(&["offsets.topic.num.partitions=1"]);
+    let (client, mut classic) = (&mut broker.connect(), Librdkafka::default());
+    client.create_topic("t", 2, &[]);
+    classic.join(
+        "old",
+        &["t"],
+        &[("bootstrap.servers", &broker.address), ("group.id", "g"), ("heartbeat.interval.ms", "100")],
+    );
+    eventually("it has both partitions", || (classic.shares()["old"].len() == 2).then_some(()));
+    client.call(&consumer_heartbeat_request("g", "m", 0, &["t"]), 1);
+    classic.leave("old");
+    crate::consumer_groups::join(client, "g", "m");
+    let says = |tool: &str, arguments: &str, expected: &str| {
+        let (out, errors) = run(APACHE_KAFKA, &format!("{tool} --bootstrap-server {} {arguments}", broker.address), "");
+        assert!(out.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected), "{out}{errors}");
+    };
+    says("consumer-groups", "--describe --group g --members --verbose", "t:0,1");
+    says("configs", "--alter --group g --add-config consumer.session.timeout.ms=50000", "Completed");
+    says("configs", "--describe --group g", "consumer.session.timeout.ms=50000");
+    client.call(&consumer_heartbeat_request("g", "m", -1, &[]), 1);
+    says("consumer-groups", "--reset-offsets --group g --topic t --to-earliest --execute", "g t 1 0");
+    says("consumer-groups", "--delete-offsets --group g --topic t", "Successful");
+    says("consumer-groups", "--delete --group g", "was successful");
+    broker.stop();
+    let file = broker.files("__consumer_offsets-0", "log").remove(0);
+    let (out, errors) = run(APACHE_KAFKA, &format!("dump-log --offsets-decoder --files {}", file.display()), "");
+    let expected =
+        ["\"supportedProtocols\":[{\"name\":\"range\"", "\"assignmentEpochs\":[", "\"assignmentEpoch\":2", "<DELETE>"];
+    assert!(expected.iter().all(|it| out.contains(it)) && !format!("{out}{errors}").contains("Error"), "{out}{errors}");
 }
 
 #[test]

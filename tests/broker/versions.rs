@@ -44,6 +44,7 @@ fn every_advertised_version_works() {
     topics(client, &mut advertised);
     groups(client, &mut advertised);
     offsets(client, &mut advertised);
+    consumer_groups(client, &mut advertised);
     operating(client, &mut advertised);
     assert!(advertised.0.is_empty() || broker.product == Product::Kafka, "untested: {:?}", advertised.0);
 }
@@ -201,6 +202,49 @@ fn groups(client: &mut Connection, advertised: &mut Advertised) {
             .map(|_| client.call(&request, version))
             .map(|left| left.members.first().map_or(left.error_code, |it| it.error_code));
         assert_eq!(codes.map(error), ["None", "UnknownMemberId"]);
+    }
+}
+
+fn consumer_groups(client: &mut Connection, advertised: &mut Advertised) {
+    let id = client.create_topic("t", 2, &[]);
+    client.find_coordinator("joined");
+    for version in advertised.versions::<ConsumerGroupHeartbeatRequest>() {
+        let answer =
+            client.call(&consumer_heartbeat_request("joined", ["", "m"][version as usize], 0, &["t"]), version);
+        assert!(answer.error_code == 0 && answer.member_epoch > 0 && !answer.member_id.unwrap().is_empty());
+    }
+    let epoch = crate::consumer_groups::join(client, "described", "m");
+    for version in advertised.versions::<ConsumerGroupDescribeRequest>() {
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("described")]);
+        let group = client.call(&request.with_include_authorized_operations(true), version).groups.remove(0);
+        let (member, topic) = (&group.members[0], &group.members[0].assignment.topic_partitions[0]);
+        assert_eq!(
+            (&*group.group_state, &*group.assignor_name, group.authorized_operations),
+            ("Stable", "uniform", 3400)
+        );
+        assert_eq!([group.group_epoch, group.assignment_epoch, member.member_epoch], [epoch; 3]);
+        assert_eq!((topic.topic_id, &**topic.topic_name, topic.partitions.len()), (id, "t", 2));
+        assert_eq!(
+            (member.member_type, member.subscribed_topic_regex.as_deref()),
+            (if version >= 1 { 1 } else { -1 }, Some(""))
+        );
+    }
+    client.find_coordinator("deleted");
+    for version in advertised.versions::<OffsetDeleteRequest>() {
+        assert_eq!(client.commit("deleted", "t", 0, 1), 0);
+        assert_eq!(
+            client.call(&offset_delete_request("deleted", "t", &[0]), version).topics[0].partitions[0].error_code,
+            0
+        );
+        assert_eq!(client.committed("deleted", "t", 0), -1);
+    }
+    for version in advertised.versions::<DeleteGroupsRequest>() {
+        assert_eq!(client.commit("deleted", "t", 0, 1), 0);
+        let request = DeleteGroupsRequest::default().with_groups_names(vec![text("deleted")]);
+        assert_eq!(
+            [(); 2].map(|()| error(client.call(&request, version).results[0].error_code)),
+            ["None", "GroupIdNotFound"]
+        );
     }
 }
 

@@ -3,8 +3,11 @@
 use std::net::TcpStream;
 use std::ops::{Index, IndexMut};
 
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
-use kafka_protocol::messages::{CreateTopicsRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreateTopicsRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse,
+};
 use kafka_protocol::protocol::Request;
 
 use super::eventually;
@@ -132,6 +135,15 @@ impl Cluster {
         assert_eq!(self.ask("the topic is created", &request, 7, |it| Some(it.topics[0].error_code)), 0);
         self.agree("the topic is known", &metadata_request(&[name], false), |it| it.topics[0].error_code == 0);
         self.partitions(name)
+    }
+
+    pub fn grow_topic(&self, name: &str, count: i32) {
+        let topic = CreatePartitionsTopic::default().with_name(text(name)).with_count(count).with_assignments(None);
+        let request = CreatePartitionsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000);
+        assert_eq!(self.ask("the topic grows", &request, 3, |it| Some(it.results[0].error_code)), 0);
+        self.agree("it has grown", &metadata_request(&[name], false), |it| {
+            it.topics[0].partitions.len() == count as usize
+        });
     }
 
     pub fn partitions(&self, topic: &str) -> Vec<MetadataResponsePartition> {

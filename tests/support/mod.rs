@@ -2,7 +2,9 @@
 #![allow(dead_code, reason = "each of the two uses a part")]
 
 pub mod batches;
+pub mod cases;
 pub mod cluster;
+pub mod consumers;
 pub mod process;
 mod requests;
 pub mod wire;

@@ -99,3 +99,29 @@ pub fn alter_topic_request(topic: &str, key: &str, operation: i8, value: &str) -
     let resource = AlterConfigsResource::default().with_resource_type(2).with_resource_name(text(topic));
     IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![config])])
 }
+
+/// With every field, and owning nothing.
+pub fn consumer_heartbeat_request(
+    group: &str,
+    member: &str,
+    epoch: i32,
+    topics: &[&str],
+) -> ConsumerGroupHeartbeatRequest {
+    ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(text(group))
+        .with_member_id(text(member))
+        .with_member_epoch(epoch)
+        .with_rebalance_timeout_ms(300_000)
+        .with_subscribed_topic_names(Some(topics.iter().map(|name| text(name)).collect()))
+        .with_topic_partitions(Some(Vec::new()))
+}
+
+pub fn offset_delete_request(group: &str, topic: &str, partitions: &[i32]) -> OffsetDeleteRequest {
+    let partitions = partitions
+        .iter()
+        .map(|it| offset_delete_request::OffsetDeleteRequestPartition::default().with_partition_index(*it));
+    let topic = offset_delete_request::OffsetDeleteRequestTopic::default().with_name(text(topic));
+    OffsetDeleteRequest::default()
+        .with_group_id(text(group))
+        .with_topics(vec![topic.with_partitions(partitions.collect())])
+}

@@ -1,5 +1,6 @@
 //! Clusters of real processes.
 
+mod churn;
 mod faults;
 mod forming;
 mod links;

@@ -1,18 +1,19 @@
-//! Membership under the classic protocol: members join, the leader among them assigns, the broker relays.
+//! A classic group's rebalances.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::error::GroupError;
 use super::members::{Member, Members};
-use super::messages::{Caller, Description, Join, Joined, Reply, State, Sync, Synced};
 use super::records::{self, Generation};
 use crate::config::GroupConfig;
 use crate::coordinator::Waiter;
-
-type Step = crate::coordinator::Step<Reply>;
+use crate::fields::MAX_STRING_BYTES;
+use crate::group::embedded::PROTOCOL_TYPE;
+use crate::group::error::GroupError;
+use crate::group::history::{Cause, Event, History, Owners};
+use crate::group::messages::{Caller, Description, Join, Joined, Leaving, Reply, State, Step, Sync, Synced};
 
 /// Limits above real use, which bound a group's record and the work of a join. Members and assignments may each
 /// take `MAX_GROUP_BYTES`.
@@ -32,6 +33,13 @@ pub struct ClassicGroup {
     rebalance_deadline: Option<Instant>,
     /// A group that was empty waits until then for more members.
     initial_delay: Option<Instant>,
+    pub history: History,
+}
+
+/// Clients sort members by id, and franz-go expects a static member's to start with its instance id.
+pub fn new_member_id(join: &Join) -> String {
+    let prefix = join.instance_id.as_deref().unwrap_or(&join.client_id);
+    format!("{}-{}", &prefix[..prefix.floor_char_boundary(MAX_STRING_BYTES - 37)], join.nonce)
 }
 
 impl ClassicGroup {
@@ -40,14 +48,60 @@ impl ClassicGroup {
     }
 
     /// The group as its last record left it.
-    pub fn restore(id: &str, generation: Generation, members: Members) -> ClassicGroup {
+    pub fn restore(id: &str, record: &[u8], now: Instant) -> Option<ClassicGroup> {
+        let (generation, members) = records::decode(record, now)?;
         let state = if members.is_empty() { State::Empty } else { State::Stable };
-        ClassicGroup { state, generation, members, ..ClassicGroup::new(id) }
+        Some(ClassicGroup { state, generation, members, ..ClassicGroup::new(id) })
+    }
+
+    /// Takes over a KIP-848 group's classic members. They rebalance, so that one of them knows that it leads.
+    pub fn adopt(id: &str, number: i32, members: Members, history: History, step: &mut Step) -> ClassicGroup {
+        let mut group = ClassicGroup { members, history, ..ClassicGroup::new(id) };
+        let leader = group.members.iter().next().map(|(id, _)| id.clone());
+        if leader.is_some() {
+            let protocol = group.members.elect_protocol().map(str::to_owned);
+            group.generation = Generation { number, protocol_type: PROTOCOL_TYPE.to_owned(), protocol, leader };
+            group.persist(step);
+            group.begin_rebalance(step);
+            group.complete_join_if_ready(step);
+        }
+        group
     }
 
     /// Gives every member a full session from `now`.
     pub fn resume(&mut self, now: Instant) {
         self.members.all_mut().for_each(|member| member.last_seen = now);
+        self.history = History::starting_from(self.owners());
+    }
+
+    /// Writes a tombstone for its record, and sends its waiting members to whatever takes its place.
+    pub fn erase(&mut self, step: &mut Step) {
+        let parked = self.members.all_mut().filter_map(|member| member.parked.take());
+        step.replies.extend(parked.map(|waiter| (waiter, Reply::Refused(GroupError::RebalanceInProgress))));
+        step.records.extend((self.generation.number > 0).then(|| records::deletion(&self.id)));
+    }
+
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation.number
+    }
+
+    pub fn protocol(&self) -> &str {
+        self.generation.protocol.as_deref().unwrap_or_default()
+    }
+
+    /// `None` if it has members that are not consumers.
+    pub fn subscribed_topics(&self) -> Option<BTreeSet<&str>> {
+        let subscriptions =
+            self.members.all().map(|it| it.subscription().filter(|_| self.protocol_type() == PROTOCOL_TYPE));
+        Some(subscriptions.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|it| it.topics).collect())
+    }
+
+    fn owners(&self) -> Owners {
+        if self.protocol_type() == PROTOCOL_TYPE { self.members.owners() } else { Owners::default() }
     }
 
     pub fn state(&self) -> State {
@@ -86,7 +140,8 @@ impl ClassicGroup {
         waiter: Waiter,
         step: &mut Step,
     ) -> Result<(), GroupError> {
-        let Join { ref member_id, ref protocol_type, nonce, two_step, can_skip_assignment, .. } = join;
+        let Join { ref member_id, ref protocol_type, two_step, can_skip_assignment, .. } = join;
+        let (new_id, reason) = (new_member_id(&join), join.reason.as_deref());
         let compatible = (self.members.is_empty() || protocol_type == self.protocol_type())
             && !protocol_type.is_empty()
             && join.protocols.len() <= MAX_PROTOCOLS
@@ -110,14 +165,12 @@ impl ClassicGroup {
             return Err(GroupError::GroupFull);
         }
         if !member_id.is_empty() && (member.instance_id.is_some() || self.pending.remove(member_id).is_none()) {
-            return self.rejoin(member_id, member, step);
+            return self.rejoin(member_id, member, reason, step);
         }
 
         let mut id = member_id.clone();
         if id.is_empty() {
-            // Clients sort members by id, and franz-go expects a static member's to start with its instance id.
-            let prefix = member.instance_id.as_deref().unwrap_or(&member.client_id);
-            id = format!("{}-{nonce}", &prefix[..prefix.floor_char_boundary(records::MAX_STRING_BYTES - 37)]);
+            id = new_id;
             if let Some(old_id) = member.instance_id.as_deref().and_then(|it| self.members.id_of_instance(it)).cloned()
             {
                 self.replace(&old_id, id, member, can_skip_assignment, step);
@@ -142,13 +195,14 @@ impl ClassicGroup {
         if (self.state == State::Empty || self.initial_delay.is_some()) && !config.initial_rebalance_delay.is_zero() {
             self.initial_delay = Some(step.now.instant + config.initial_rebalance_delay);
         }
+        self.history.note(Cause::member(member.name(&id), Event::Joined, reason), step.now);
         self.begin_rebalance(step);
         self.members.insert(id, member);
         self.complete_join_if_ready(step);
         Ok(())
     }
 
-    fn rejoin(&mut self, id: &str, joining: Member, step: &mut Step) -> Result<(), GroupError> {
+    fn rejoin(&mut self, id: &str, joining: Member, reason: Option<&str>, step: &mut Step) -> Result<(), GroupError> {
         let is_leader = self.generation.leader.as_deref() == Some(id);
         let member = self.members.identify(id, joining.instance_id.as_deref())?;
         member.last_seen = joining.last_seen;
@@ -158,8 +212,16 @@ impl ClassicGroup {
             step.replies.extend(joining.parked.map(|waiter| (waiter, Reply::Joined(self.joined(id)))));
             return Ok(());
         }
+        let (name, is_awaited) =
+            (member.name(id), self.state == State::PreparingRebalance && self.history.is_rebalancing());
+        if is_awaited {
+            self.history.stop_waiting_for(name.clone(), step.now);
+        }
+        if let Some(event) = joining.change_since(member).or((!is_awaited).then_some(Event::Rejoined)) {
+            self.history.note(Cause::member(name, event, reason), step.now);
+        }
         self.begin_rebalance(step);
-        if let Some(known) = self.evict(id, GroupError::RebalanceInProgress, step) {
+        if let Some(known) = self.remove(id, GroupError::RebalanceInProgress, step) {
             self.members.insert(id.to_owned(), Member { instance_id: known.instance_id, ..joining });
         }
         self.complete_join_if_ready(step);
@@ -168,14 +230,16 @@ impl ClassicGroup {
 
     /// A static member has restarted. It takes over its assignment, and its predecessor is fenced.
     fn replace(&mut self, old_id: &str, id: String, mut member: Member, can_skip_assignment: bool, step: &mut Step) {
-        let Some(old) = self.evict(old_id, GroupError::FencedInstance, step) else { return };
+        let Some(old) = self.remove(old_id, GroupError::FencedInstance, step) else { return };
+        let (name, change) = (member.name(&id), member.change_since(&old));
         let was_leader = self.generation.leader.as_deref() == Some(old_id);
         if was_leader {
             self.generation.leader = Some(id.clone());
         }
         let waiter = member.parked.take();
         self.members.insert(id.clone(), Member { assignment: old.assignment, synced: true, ..member });
-        if self.state == State::Stable && self.members.elect_protocol() == self.generation.protocol.as_deref() {
+        let keeps_protocol = self.members.elect_protocol() == self.generation.protocol.as_deref();
+        if self.state == State::Stable && keeps_protocol && change != Some(Event::ChangedSubscription) {
             self.persist(step);
             let mut joined = Joined { skip_assignment: was_leader, ..self.joined(&id) };
             if was_leader && !can_skip_assignment {
@@ -184,6 +248,8 @@ impl ClassicGroup {
             }
             return step.replies.extend(waiter.map(|waiter| (waiter, Reply::Joined(joined))));
         }
+        let event = change.unwrap_or(if keeps_protocol { Event::Rejoined } else { Event::ChangedAssignors });
+        self.history.note(Cause::member(name, event, None), step.now);
         self.begin_rebalance(step);
         if let Some(member) = self.members.get_mut(&id) {
             member.parked = waiter;
@@ -218,13 +284,7 @@ impl ClassicGroup {
                 }
             }
             self.state = State::Stable;
-            self.persist(step);
-            tracing::info!(
-                "group {:?} is stable at generation {} with {} member(s)",
-                self.id,
-                self.generation.number,
-                self.members.len()
-            );
+            self.finish_rebalance(step);
         }
         if self.state == State::Stable {
             let Generation { protocol_type, protocol, .. } = &self.generation;
@@ -266,24 +326,28 @@ impl ClassicGroup {
     }
 
     /// Removes members by id, or by instance id alone, with one rebalance for them all.
-    pub fn leave(&mut self, leaving: &[(&str, Option<&str>)], step: &mut Step) -> Vec<Result<(), GroupError>> {
-        let before = self.members.len();
-        let results = leaving.iter().map(|&(id, instance_id)| {
+    pub fn leave(&mut self, leaving: &[Leaving<'_>], step: &mut Step) -> Vec<Result<(), GroupError>> {
+        let results = leaving.iter().map(|&Leaving { member_id: id, instance_id, reason }| {
             if self.pending.remove(id).is_some() {
                 return Ok(());
             }
             let by_instance = instance_id.filter(|_| id.is_empty()).and_then(|it| self.members.id_of_instance(it));
             let id = by_instance.map_or(id, String::as_str).to_owned();
             self.members.identify(&id, instance_id)?;
-            self.evict(&id, GroupError::UnknownMember, step);
+            self.evict(&id, Event::Left, reason, step);
             Ok(())
         });
         let results = results.collect();
-        if self.members.len() < before {
-            self.begin_rebalance(step);
-        }
         self.complete_join_if_ready(step);
         results
+    }
+
+    pub fn disconnect(&mut self, id: &str, step: &mut Step) {
+        self.pending.remove(id);
+        if self.members.get_mut(id).is_some_and(|member| member.instance_id.is_none()) {
+            self.evict(id, Event::Disconnected, None, step);
+        }
+        self.complete_join_if_ready(step);
     }
 
     pub fn expire(&mut self, step: &mut Step) {
@@ -301,14 +365,10 @@ impl ClassicGroup {
         let late = |member: &Member| {
             if joining { member.parked.is_none() && member.instance_id.is_none() } else { !member.synced }
         };
-        let gone = self.members.ids_where(|member| passed(member.expiry()) || (overdue && late(member)));
-        for id in &gone {
-            tracing::info!("group {:?} drops member {id:?}, which timed out", self.id);
-            self.evict(id, GroupError::UnknownMember, step);
-        }
-        if !gone.is_empty() {
-            self.begin_rebalance(step);
-        }
+        let silent = self.members.ids_where(|member| passed(member.expiry()));
+        let stalled = self.members.ids_where(|member| overdue && late(member));
+        silent.iter().for_each(|id| self.evict(id, Event::TimedOut, None, step));
+        stalled.iter().for_each(|id| self.evict(id, Event::Stalled, None, step));
         if overdue && joining && self.members.all().any(|member| member.parked.is_some()) {
             self.complete_join(step);
         } else {
@@ -316,8 +376,18 @@ impl ClassicGroup {
         }
     }
 
-    /// Removes a member, and fails its parked request with `error`.
-    fn evict(&mut self, id: &str, error: GroupError, step: &mut Step) -> Option<Member> {
+    /// Removes a member for good, and has the others rebalance.
+    fn evict(&mut self, id: &str, event: Event, reason: Option<&str>, step: &mut Step) {
+        let Some(member) = self.remove(id, GroupError::UnknownMember, step) else { return };
+        if matches!(event, Event::TimedOut | Event::Stalled) {
+            self.history.stop_waiting_for(member.name(id), step.now);
+        }
+        self.history.note(Cause::member(member.name(id), event, reason), step.now);
+        self.begin_rebalance(step);
+    }
+
+    /// Fails its parked request with `error`.
+    fn remove(&mut self, id: &str, error: GroupError, step: &mut Step) -> Option<Member> {
         let member = self.members.remove(id)?;
         step.replies.extend(member.parked.map(|waiter| (waiter, Reply::Refused(error))));
         Some(member)
@@ -360,7 +430,7 @@ impl ClassicGroup {
         self.initial_delay = None;
         if self.members.is_empty() {
             (self.state, self.rebalance_deadline) = (State::Empty, None);
-            return self.persist(step);
+            return self.finish_rebalance(step);
         }
         self.state = State::CompletingRebalance;
         self.rebalance_deadline = Some(step.now.instant + self.members.rebalance_timeout());
@@ -387,6 +457,13 @@ impl ClassicGroup {
             members: if leader.as_deref() == Some(id) { self.members.views(protocol.as_deref()) } else { Vec::new() },
             skip_assignment: false,
         }
+    }
+
+    fn finish_rebalance(&mut self, step: &mut Step) {
+        self.persist(step);
+        let owners = self.owners();
+        self.history.infer_growth(&owners);
+        self.history.finish(&self.id, self.generation.number, self.members.len(), owners, step.now);
     }
 
     fn persist(&self, step: &mut Step) {

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::error::GroupError;
-use super::messages::{MemberView, Protocol};
 use crate::coordinator::Waiter;
+use crate::group::embedded::{self, Subscription};
+use crate::group::error::GroupError;
+use crate::group::history::{Event, Owners, Text, text};
+use crate::group::messages::{MemberView, Protocol};
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -30,6 +32,28 @@ impl Member {
         self.protocols.iter().find(|offered| offered.name == protocol).map(|offered| &offered.metadata)
     }
 
+    /// Meaningful only in a group of consumers. Each protocol that it offers has the same topics.
+    pub fn subscription(&self) -> Option<Subscription<'_>> {
+        embedded::subscription(&self.protocols.first()?.metadata)
+    }
+
+    /// How it differs from what it was, apart from what it owns.
+    pub fn change_since(&self, old: &Member) -> Option<Event> {
+        let [topics, old_topics] = [self, old].map(|member| member.subscription().map(|it| it.topics));
+        // A member that was loaded has only the elected protocol.
+        let has_dropped_one = old.protocols.iter().any(|protocol| self.metadata(&protocol.name).is_none());
+        if topics != old_topics {
+            Some(Event::ChangedSubscription)
+        } else {
+            has_dropped_one.then_some(Event::ChangedAssignors)
+        }
+    }
+
+    /// The same across restarts for a static member.
+    pub fn name(&self, id: &str) -> Text {
+        text(self.instance_id.as_deref().unwrap_or(id))
+    }
+
     /// A parked member cannot send heartbeats, so it does not expire.
     pub fn expiry(&self) -> Option<Instant> {
         self.parked.is_none().then(|| self.last_seen + self.session_timeout)
@@ -50,6 +74,14 @@ pub struct Members {
     by_instance: HashMap<String, String>,
 }
 
+impl FromIterator<(String, Member)> for Members {
+    fn from_iter<I: IntoIterator<Item = (String, Member)>>(all: I) -> Members {
+        let mut members = Members::default();
+        all.into_iter().for_each(|(id, member)| members.insert(id, member));
+        members
+    }
+}
+
 impl Members {
     pub fn len(&self) -> usize {
         self.by_id.len()
@@ -59,7 +91,7 @@ impl Members {
         self.by_id.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&String, &Member)> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&String, &Member)> {
         self.by_id.iter()
     }
 
@@ -122,6 +154,17 @@ impl Members {
     /// Never zero, since a rebalance that waits for absent static members starts over at each timeout.
     pub fn rebalance_timeout(&self) -> Duration {
         self.all().map(|member| member.rebalance_timeout).fold(Duration::from_millis(100), Duration::max)
+    }
+
+    /// Meaningful only in a group of consumers.
+    pub fn owners(&self) -> Owners {
+        let mut owners = Owners::default();
+        for (id, member) in self.iter() {
+            let (name, (assignment, _)) =
+                (member.name(id), embedded::assignment(&member.assignment).unwrap_or_default());
+            assignment.into_iter().for_each(|(topic, partitions)| owners.add(&name, topic, partitions));
+        }
+        owners
     }
 
     /// With a `protocol`, each view has the member's metadata for it and its assignment.

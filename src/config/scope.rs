@@ -1,0 +1,57 @@
+//! The settings that a topic or a group can have over the broker's.
+
+use std::collections::BTreeMap;
+
+use super::error::{self, ConfigError};
+use super::table::{SETTINGS, Setting};
+use super::values::{Layer, Source, Values};
+
+const MAX_VALUE_BYTES: usize = 16 << 10;
+
+/// The settings that were given for one topic or group.
+pub type Overrides = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Topic,
+    Group,
+}
+
+fn start(text: &str) -> String {
+    text.chars().take(200).collect()
+}
+
+impl Scope {
+    pub fn name_of(self, setting: &Setting) -> Option<&'static str> {
+        match self {
+            Scope::Topic => setting.topic_name,
+            Scope::Group => setting.group_name,
+        }
+    }
+
+    pub fn setting(self, key: &str) -> Result<&'static Setting, ConfigError> {
+        SETTINGS.iter().find(|setting| self.name_of(setting) == Some(key)).ok_or_else(|| ConfigError::UnknownSetting {
+            scope: if self == Scope::Topic { "topic" } else { "group" },
+            key: start(key),
+            hint: error::hint(key, SETTINGS.iter().filter_map(|setting| self.name_of(setting))),
+        })
+    }
+
+    /// Returns the value in the usual spelling.
+    pub fn check(self, key: &str, value: &str) -> Result<String, ConfigError> {
+        let setting = self.setting(key)?;
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(ConfigError::value(key, &start(value), "it is longer than 16 KiB"));
+        }
+        setting.normalize(key, value)
+    }
+}
+
+impl Values {
+    /// Where `setting` has a value for a topic or group, the deciding place first.
+    pub fn layers_in(&self, scope: Scope, setting: &Setting, overrides: &Overrides) -> Vec<Layer> {
+        let source = if scope == Scope::Topic { Source::Topic } else { Source::Group };
+        let own = scope.name_of(setting).and_then(|name| Some(Layer::new(name, source, overrides.get(name)?)));
+        own.into_iter().chain(self.layers(setting)).collect()
+    }
+}

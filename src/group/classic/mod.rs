@@ -1,0 +1,9 @@
+//! The classic protocol: members join, the leader among them assigns, and the broker relays.
+
+mod group;
+mod members;
+mod records;
+
+pub use group::{ClassicGroup, new_member_id};
+pub use members::Member;
+pub use records::GROUP_KEY;
