@@ -17,9 +17,9 @@ test-tools:
 	tests/apache-kafka classpath
 	cargo test --locked --test broker -- --ignored tools
 
-# Cuts the power to an ext4 image under load. Needs root on Linux.
+# Cuts the power to an ext4 image under load, and fills one. Needs root on Linux.
 test-power-cut:
-	cargo test --locked --test broker -- --ignored power_cut
+	cargo test --locked --test broker -- --ignored power_cut full_disk
 
 # Beside Apache Kafka, in about 20 minutes. Needs Linux, java and mvn. Try ARGS=--help.
 bench:

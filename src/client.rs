@@ -1,11 +1,15 @@
 //! A small Kafka client: one connection, one request at a time. Nodes reach each other through it.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,6 +27,42 @@ pub struct Connection {
     client_id: StrBytes,
     correlation_id: i32,
     input: BytesMut,
+}
+
+/// Connections to other nodes, for requests that may be many at a time.
+pub struct Pool {
+    network: Arc<dyn Network>,
+    client_id: String,
+    idle: Mutex<BTreeMap<String, Vec<Connection>>>,
+}
+
+impl Pool {
+    pub fn new(network: Arc<dyn Network>, client_id: String) -> Pool {
+        Pool { network, client_id, idle: Mutex::default() }
+    }
+
+    pub async fn call<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        version: i16,
+        timeout: Duration,
+    ) -> io::Result<R::Response> {
+        const MAX_IDLE: usize = 32;
+        let call = async {
+            let mut idle = std::iter::from_fn(|| self.idle.lock().get_mut(address)?.pop());
+            let mut connection = match idle.find_map(|mut it| (!it.is_closed()).then_some(it)) {
+                Some(connection) => connection,
+                None => Connection::open(&*self.network, address, self.client_id.clone()).await?,
+            };
+            let response = connection.call(request, version).await?;
+            let mut idle = self.idle.lock();
+            let idle = idle.entry(address.to_owned()).or_default();
+            idle.extend((idle.len() < MAX_IDLE).then_some(connection));
+            Ok(response)
+        };
+        tokio::time::timeout(timeout, call).await?
+    }
 }
 
 fn invalid(cause: impl ToString) -> io::Error {

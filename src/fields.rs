@@ -9,6 +9,8 @@ use crate::varint;
 
 /// Strings have a signed 16-bit length. Callers refuse longer ones.
 pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// As in a request.
+const MAX_ELEMENTS: usize = 128 << 10;
 
 /// In a flexible version, lengths are varints and each structure ends with its tagged fields.
 pub struct Writer {
@@ -27,6 +29,10 @@ impl Writer {
     pub fn raw(&mut self, bytes: &[u8]) -> &mut Writer {
         self.bytes.put_slice(bytes);
         self
+    }
+
+    pub fn i16(&mut self, value: i16) -> &mut Writer {
+        self.raw(&value.to_be_bytes())
     }
 
     pub fn i32(&mut self, value: i32) -> &mut Writer {
@@ -88,7 +94,11 @@ impl Writer {
     pub fn end_with(&mut self, put: impl FnOnce(&mut Writer) -> &mut Writer) -> &mut Writer {
         let mut field = Writer { bytes: Vec::new(), is_flexible: true };
         put(&mut field);
-        self.raw(&[1, 0]).varint(field.bytes.len()).raw(&field.bytes)
+        self.end_with_tags(&[(0, field.bytes)])
+    }
+
+    pub fn end_with_tags(&mut self, fields: &[(usize, Vec<u8>)]) -> &mut Writer {
+        fields.iter().fold(self.varint(fields.len()), |it, (tag, bytes)| it.varint(*tag).varint(bytes.len()).raw(bytes))
     }
 }
 
@@ -110,6 +120,10 @@ impl<'a> Reader<'a> {
 
     pub fn i8(&mut self) -> Option<i8> {
         self.bytes.try_get_i8().ok()
+    }
+
+    pub fn i16(&mut self) -> Option<i16> {
+        self.bytes.try_get_i16().ok()
     }
 
     pub fn i32(&mut self) -> Option<i32> {
@@ -162,17 +176,21 @@ impl<'a> Reader<'a> {
 
     /// Null reads as empty. Memory follows what is there, not the length that is claimed.
     pub fn array<T, C: FromIterator<T>>(&mut self, mut get: impl FnMut(&mut Self) -> Option<T>) -> Option<C> {
-        (0..self.length(false)?.unwrap_or(0)).map(|_| get(self)).collect()
+        let length = Some(self.length(false)?.unwrap_or(0)).filter(|length| *length <= MAX_ELEMENTS)?;
+        (0..length).map(|_| get(self)).collect()
     }
 
     /// Ends a structure, and returns its tagged field 0 if it has one.
     pub fn end(&mut self) -> Option<Option<Reader<'a>>> {
-        let mut first = None;
-        for _ in 0..self.varint()? {
+        Some(self.tags()?.into_iter().find(|(tag, _)| *tag == 0).map(|(_, field)| field))
+    }
+
+    /// Ends a structure, and returns all of its tagged fields.
+    pub fn tags(&mut self) -> Option<Vec<(usize, Reader<'a>)>> {
+        let fields = (0..self.varint()?).map(|_| {
             let (tag, length) = (self.varint()?, self.varint()?);
-            let bytes = self.bytes.split_off(..length)?;
-            first = first.or((tag == 0).then_some(Reader { bytes, is_flexible: true }));
-        }
-        Some(first)
+            Some((tag, Reader { bytes: self.bytes.split_off(..length)?, is_flexible: true }))
+        });
+        fields.collect()
     }
 }

@@ -14,6 +14,7 @@ mod server;
 mod api;
 
 mod group;
+mod transaction;
 
 mod coordinator;
 
@@ -33,6 +34,7 @@ mod record;
 mod wire;
 
 mod fields;
+mod pattern;
 
 mod checksum;
 pub mod disk;

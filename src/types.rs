@@ -13,9 +13,15 @@ use uuid::Uuid;
 /// The topic that holds groups and their offsets.
 pub const CONSUMER_OFFSETS_TOPIC: &str = "__consumer_offsets";
 
+/// The topic that holds the state of each transactional id.
+pub const TRANSACTION_STATE_TOPIC: &str = "__transaction_state";
+
+/// In the order of FindCoordinator's key types.
+pub const COORDINATOR_TOPICS: [&str; 2] = [CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC];
+
 /// Whether only the broker may write to the topic.
 pub fn is_internal_topic(name: &str) -> bool {
-    matches!(name, CONSUMER_OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+    matches!(name, CONSUMER_OFFSETS_TOPIC | TRANSACTION_STATE_TOPIC | "__share_group_state")
 }
 
 macro_rules! number {
@@ -112,6 +118,13 @@ impl FromStr for TopicId {
         let bytes = URL_SAFE_NO_PAD.decode(text).map_err(drop)?;
         Uuid::from_slice(&bytes).map(TopicId).map_err(drop)
     }
+}
+
+/// A producer in one of its epochs. A later epoch fences the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Producer {
+    pub id: ProducerId,
+    pub epoch: i16,
 }
 
 /// One partition of one incarnation of a topic.

@@ -125,8 +125,8 @@ pub fn measure(product: Product, case: &Case, plan: &Plan) -> f64 {
                 }
             });
         }
-        recover(&mut cluster);
         let phase = |_| {
+            recover(&mut cluster);
             sleep(Duration::from_secs(2));
             let controller = cluster.quorum().0;
             let victim = if case.hits_controller { controller } else { controller % 3 + 1 };
@@ -145,7 +145,6 @@ pub fn measure(product: Product, case: &Case, plan: &Plan) -> f64 {
             if let Fault::Freeze = case.fault {
                 cluster[victim].thaw();
             }
-            recover(&mut cluster);
             pause.as_secs_f64() * 1e3
         };
         let pauses = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| (0..plan.phases).map(phase).collect()));

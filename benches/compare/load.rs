@@ -11,6 +11,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse, OffsetCommitRequest,
 
 use crate::support::batches;
 use crate::support::cluster::Cluster;
+use crate::support::transactions::{NEW, Transactional};
 use crate::support::wire::{self, BY_NAME, Connection, commit_request, fetch_request, produce_request};
 
 const MIB: usize = 1 << 20;
@@ -34,6 +35,8 @@ enum Load {
     Fetch,
     /// This many groups, with one OffsetCommit in flight each.
     Commit(usize),
+    /// This many producers, with one record in each transaction.
+    Transact(usize),
     /// One record at a time, until this many waiting consumers hold it.
     Deliver(usize),
 }
@@ -49,7 +52,7 @@ pub struct Workload {
 const SMALL: Writes = Writes { connections: 16, in_flight: 5, partitions: 1, records: 1, record_bytes: 100 };
 const BULK: Writes = Writes { connections: 4, in_flight: 2, records: 1000, record_bytes: 1000, ..SMALL };
 
-pub static WORKLOADS: [Workload; 12] = [
+pub static WORKLOADS: [Workload; 13] = [
     Workload { name: "small", unit: "requests", nodes: 1, load: Load::Produce(SMALL) },
     Workload {
         name: "single",
@@ -74,6 +77,7 @@ pub static WORKLOADS: [Workload; 12] = [
     Workload { name: "latency", unit: "records", nodes: 1, load: Load::Deliver(1) },
     Workload { name: "fan-out", unit: "records", nodes: 1, load: Load::Deliver(100) },
     Workload { name: "commits", unit: "requests", nodes: 1, load: Load::Commit(16) },
+    Workload { name: "transactions", unit: "transactions", nodes: 1, load: Load::Transact(8) },
     Workload { name: "small-3", unit: "requests", nodes: 3, load: Load::Produce(Writes { connections: 15, ..SMALL }) },
     Workload { name: "bulk-3", unit: "MiB", nodes: 3, load: Load::Produce(Writes { connections: 3, ..BULK }) },
     Workload { name: "latency-3", unit: "records", nodes: 3, load: Load::Deliver(1) },
@@ -213,11 +217,11 @@ fn deliver(producer: &mut Connection, frame: &[u8], consumers: &mut [Connection]
     done
 }
 
-fn commit(client: &mut Connection, frame: &[u8], end: Instant) -> Done {
+/// Does one unit of work after the other.
+fn repeat(end: Instant, mut work: impl FnMut()) -> Done {
     let mut latencies = Vec::new();
     while let Some(sent) = Some(Instant::now()).filter(|now| *now < end) {
-        client.stream.write_all(frame).unwrap();
-        assert_eq!(client.receive::<OffsetCommitRequest>(8).unwrap().1.topics[0].partitions[0].error_code, 0);
+        work();
         latencies.push(sent.elapsed());
     }
     Done { units: latencies.len() as f64, latencies }
@@ -258,7 +262,34 @@ impl Workload {
                 let mut clients: Vec<_> = (0..groups).map(client).collect();
                 Box::new(move |time| {
                     let end = Instant::now() + time;
-                    together(&mut clients, |_, (client, frame)| commit(client, frame, end))
+                    together(&mut clients, |_, (client, frame)| {
+                        repeat(end, || {
+                            client.stream.write_all(frame).unwrap();
+                            assert_eq!(
+                                client.receive::<OffsetCommitRequest>(8).unwrap().1.topics[0].partitions[0].error_code,
+                                0
+                            );
+                        })
+                    })
+                })
+            }
+            Load::Transact(producers) => {
+                cluster[1].connect().create_topic(topic, producers as i32, &[]);
+                let client = |number| {
+                    let mut client = cluster[1].connect();
+                    (Transactional::init(&mut client, &format!("{topic}-{number}"), NEW, 60_000), client)
+                };
+                let mut clients: Vec<_> = (0..producers).map(client).collect();
+                Box::new(move |time| {
+                    let (end, batch) = (Instant::now() + time, SMALL.batch());
+                    together(&mut clients, |index, (producer, client)| {
+                        repeat(end, || {
+                            assert_eq!(
+                                [producer.send(client, topic, index as i32, &batch), producer.end(client, true)],
+                                [0, 0]
+                            )
+                        })
+                    })
                 })
             }
             Load::Deliver(consumers) => {

@@ -1,6 +1,7 @@
 //! Runs Ottla and Apache Kafka in turn under the same load, and prints their figures with the ratios.
 //! `docs/performance.md` has the method. Linux only, since it reads `/proc`.
 
+mod compaction;
 mod failover;
 mod groups;
 mod load;
@@ -20,7 +21,7 @@ use support::process::Product;
 #[derive(Parser)]
 struct Arguments {
     /// The workloads to run; all by default
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "sticky", "joining", "failover", "failover-10k"])))]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "sticky", "joining", "compaction", "failover", "failover-10k"])))]
     workloads: Vec<String>,
     /// Run only this durability mode
     #[arg(long)]
@@ -78,6 +79,12 @@ fn main() {
     }
     if wanted("joining") {
         report::joining(groups::joining(Product::Ottla, &plan), kafka.map(|kafka| groups::joining(kafka, &plan)));
+    }
+    if wanted("compaction") {
+        report::compaction(
+            compaction::measure(Product::Ottla, &plan),
+            kafka.map(|kafka| compaction::measure(kafka, &plan)),
+        );
     }
     let cases = failover::CASES.iter().filter(|case| wanted(case.group)).map(|case| {
         eprintln!("running {}", case.name);

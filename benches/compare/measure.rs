@@ -70,7 +70,7 @@ pub fn workload(product: Product, mode: Mode, workload: &Workload, plan: &Plan) 
         Mode::PageCache => "log.durability=page-cache",
         Mode::Disk => "log.flush.interval.messages=1",
     };
-    let settings = [durability, "log.segment.delete.delay.ms=0", "log.initial.task.delay.ms=0"];
+    let settings = [durability, "log.segment.delete.delay.ms=1000", "log.initial.task.delay.ms=0"];
     let cluster = match workload.nodes {
         1 => Cluster { nodes: vec![Broker::prepare(product, &settings)], voters: Vec::new() },
         nodes => Cluster::prepare(product, nodes, &settings),
@@ -103,7 +103,8 @@ pub fn workload(product: Product, mode: Mode, workload: &Workload, plan: &Plan) 
     let warm_up = plan.warm_up * if workload.nodes > 1 { 2 } else { 1 };
     let mut left = if product == Product::Kafka { warm_up } else { warm_up.min(Duration::from_secs(1)) };
     while left > Duration::from_millis(100) {
-        left = left.saturating_sub(phase(left, false).0);
+        // In phases too, or the JVM would throw its compiled code away at the first new topic.
+        left = left.saturating_sub(phase(left.min(plan.phase), false).0);
     }
     let runs: Vec<Figures> = (0..plan.phases).map(|_| phase(plan.phase, true).1).collect();
     Figures {

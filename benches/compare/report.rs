@@ -92,3 +92,7 @@ pub fn joining(ottla: f64, kafka: Option<f64>) {
     let header = ["Until a member that joins 20 others holds its share, ms"];
     table("KIP-848, each with its defaults", &header, vec![vec![compare(ottla, kafka, false)]]);
 }
+
+pub fn compaction(ottla: f64, kafka: Option<f64>) {
+    table("Compaction", &["MiB of new log a second"], vec![vec![compare(ottla, kafka, true)]]);
+}

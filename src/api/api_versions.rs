@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use kafka_protocol::protocol::Request;
 
@@ -12,6 +12,9 @@ use super::context::Broker;
 use crate::wire::{self, Envelope, Response, WireError};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
+
+/// Each with its level. Clients use transactions as in KIP-890 only if they see this.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub fn answer(
     broker: &Broker,
@@ -39,7 +42,17 @@ pub fn answer(
     }
     let mut api_keys: Vec<ApiVersion> = offered.iter().map(listed).collect();
     api_keys.sort_by_key(|api| api.api_key);
-    wire::encode(envelope, response.with_api_keys(api_keys))
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    let response = response.with_supported_features(supported.into()).with_finalized_features(finalized.into());
+    wire::encode(envelope, response.with_finalized_features_epoch(0).with_api_keys(api_keys))
 }
 
 fn check(broker: &Broker, request: &ApiVersionsRequest, version: i16) -> Result<(), Code> {

@@ -9,7 +9,8 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use super::context::Call;
 use super::errors::Refusal;
 use super::translate::{millis, text};
-use crate::group::{Beat, Partitions, check_pattern};
+use crate::group::{Beat, Partitions};
+use crate::pattern::Pattern;
 use crate::types::{PartitionId, TopicId};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -44,7 +45,8 @@ async fn answer(
     request: &ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
     check(request, call.version()).map_err(|problem| Refusal::new(Code::InvalidRequest, problem))?;
-    request.subscribed_topic_regex.as_deref().map_or(Ok(()), check_pattern)?;
+    let pattern = request.subscribed_topic_regex.as_deref().map(Pattern::new).transpose();
+    pattern.map_err(|cause| Refusal::new(Code::InvalidRegularExpression, cause))?;
     // In version 0 the broker makes the id.
     let member_id =
         if request.member_id.is_empty() { TopicId::random().to_string() } else { request.member_id.to_string() };

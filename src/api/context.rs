@@ -16,13 +16,16 @@ use super::errors::Refusal;
 use super::fetch_sessions::FetchSessions;
 use super::presence::{Presence, Spoken};
 use super::translate::millis;
-use crate::config::Config;
+use crate::client::Pool;
+use crate::config::{Config, Values};
 use crate::controller::{Command, Controller, Outcome, Rejection};
 use crate::coordinator::{Coordinator, Step, Unavailable, Waiter};
-use crate::group::{self, GroupError, Groups};
+use crate::group::{self, Environment, GroupError, Groups};
 use crate::metadata::{self, Image};
-use crate::replication::Replicas;
-use crate::types::Endpoint;
+use crate::net::Network;
+use crate::replication::{self, Replicas};
+use crate::transaction::Transactions;
+use crate::types::{CONSUMER_OFFSETS_TOPIC, Endpoint, TRANSACTION_STATE_TOPIC};
 use crate::wire::{self, Envelope, Response, WireError};
 
 /// For producers, and as many for lookups by time. Each may take `MAX_DECOMPRESSED_BYTES` of memory.
@@ -42,6 +45,8 @@ pub struct Broker {
     pub controller: Arc<Controller>,
     pub replicas: Arc<Replicas>,
     pub groups: Coordinator<Groups>,
+    pub transactions: Coordinator<Transactions>,
+    pub(super) peers: Pool,
     /// The data directory does not tell upper from lower case.
     pub(super) folds_case: bool,
     pub(super) fetch_session_slots: Arc<Semaphore>,
@@ -55,22 +60,35 @@ impl Broker {
         config: Arc<Config>,
         controller: Arc<Controller>,
         replicas: Arc<Replicas>,
-        groups: Coordinator<Groups>,
+        network: Arc<dyn Network>,
         folds_case: bool,
     ) -> Broker {
-        let fetch_session_slots = Arc::new(Semaphore::new(config.max_fetch_sessions));
+        let (group_config, hosting, settings) = (config.groups.clone(), replicas.clone(), config.transactions);
+        let new_groups = move || Groups::new(Environment::new(group_config.clone(), hosting.image()));
         let [large_decompressions, time_lookups] = [(); 2].map(|()| Arc::new(Semaphore::new(LARGE_DECOMPRESSIONS)));
         Broker {
+            groups: Coordinator::new(replicas.clone(), CONSUMER_OFFSETS_TOPIC, config.commit_timeout, new_groups),
+            transactions: Coordinator::new(
+                replicas.clone(),
+                TRANSACTION_STATE_TOPIC,
+                config.commit_timeout,
+                move || Transactions::new(settings),
+            ),
+            peers: Pool::new(network, format!("ottla-{}", config.node_id)),
+            fetch_session_slots: Arc::new(Semaphore::new(config.max_fetch_sessions)),
             config,
             controller,
             replicas,
-            groups,
             folds_case,
-            fetch_session_slots,
             large_decompressions,
             time_lookups,
             presence: Presence::default(),
         }
+    }
+
+    /// Its settings as they are now.
+    pub(super) fn values(&self) -> Values {
+        replication::settings(&self.config, &self.image())
     }
 
     pub fn image(&self) -> Arc<Image> {

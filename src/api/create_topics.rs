@@ -14,7 +14,7 @@ use super::errors::{Refusal, outcome};
 use super::translate::{node_ids, remove_repeats, text};
 use crate::config::{Overrides, Scope, Setting};
 use crate::controller::{Command, NewTopic, Outcome, Placement, Rejection};
-use crate::types::{CONSUMER_OFFSETS_TOPIC, TopicId, is_internal_topic};
+use crate::types::{COORDINATOR_TOPICS, TopicId, is_internal_topic};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=7;
 
@@ -40,7 +40,7 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
     let commands = new_topics.iter().map(|topic| topic.clone().map(Command::CreateTopic));
     let results = broker.execute(commands.collect(), request.validate_only, request.timeout_ms).await;
 
-    let image = broker.image();
+    let (image, values) = (broker.image(), broker.values());
     let answers = request.topics.into_iter().zip(new_topics).zip(results).map(|((wanted, topic), result)| {
         let (error_code, message) = outcome(&result);
         let answer = CreatableTopicResult::default()
@@ -53,7 +53,7 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
         if !request.validate_only {
             log_creation(&topic, partitions);
         }
-        let configs = topic_settings(broker, &image, &topic.overrides, replication_factor)
+        let configs = topic_settings(&values, &image, &topic.overrides, replication_factor)
             .filter(|_| call.version() >= 5)
             .map(|setting| {
                 let config = CreatableTopicConfigs::default().with_name(text(setting.name));
@@ -76,6 +76,9 @@ fn new_topic(broker: &Broker, topic: &CreatableTopic) -> Result<NewTopic, Refusa
             .as_ref()
             .ok_or_else(|| Refusal::new(Code::InvalidConfig, format!("{:?} has a null value.", it.name)))?;
         overrides.insert(it.name.to_string(), Scope::Topic.check(&it.name, value)?);
+    }
+    if !overrides.is_empty() {
+        broker.values().topic(&overrides).check()?;
     }
     let placement = if topic.assignments.is_empty() {
         let partitions = if topic.num_partitions == -1 { config.num_partitions } else { topic.num_partitions };
@@ -109,18 +112,13 @@ fn new_topic(broker: &Broker, topic: &CreatableTopic) -> Result<NewTopic, Refusa
 pub async fn auto_create<'a>(broker: &Broker, mut names: Vec<&'a str>) -> HashMap<&'a str, Refusal> {
     let (config, image) = (&broker.config, broker.image());
     names.retain(|&name| {
-        image.topic_named(name).is_none() && (name == CONSUMER_OFFSETS_TOPIC || !is_internal_topic(name))
+        image.topic_named(name).is_none() && (COORDINATOR_TOPICS.contains(&name) || !is_internal_topic(name))
     });
     if names.is_empty() {
         return HashMap::new();
     }
     let new_topic = |name: &str| {
-        let (mut partitions, mut overrides) = (config.num_partitions, Overrides::new());
-        if name == CONSUMER_OFFSETS_TOPIC {
-            partitions = config.offsets_topic_partitions;
-            overrides.insert("cleanup.policy".to_owned(), "compact".to_owned());
-            overrides.insert("segment.bytes".to_owned(), config.offsets_topic_segment_bytes.to_string());
-        }
+        let (partitions, overrides) = config.new_topic(name);
         let placement = Placement::Automatic { partitions, replication_factor: None };
         NewTopic { id: TopicId::random(), name: name.to_owned(), placement, overrides, fold_case: broker.folds_case }
     };

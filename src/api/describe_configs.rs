@@ -1,4 +1,4 @@
-//! DescribeConfigs, for topics, groups and this broker.
+//! DescribeConfigs, for topics, groups, this broker, and what was changed for all brokers.
 
 use std::ops::RangeInclusive;
 
@@ -13,9 +13,10 @@ use kafka_protocol::protocol::StrBytes;
 use super::context::{Broker, Call};
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
-use crate::config::{Kind, Layer, Overrides, SETTINGS, Scope, Setting, Source};
-use crate::controller::{Rejection, check_topic_name};
+use crate::config::{Kind, Layer, Overrides, SETTINGS, Scope, Setting, Source, Values};
+use crate::controller::{Rejection, Resource, check_topic_name};
 use crate::metadata::{Image, PartitionState, min_isr};
+use crate::types::NodeId;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 
@@ -44,17 +45,22 @@ fn or_computed(mut layers: Vec<Layer>, name: &'static str, computed: impl ToStri
 }
 
 pub fn topic_settings(
-    broker: &Broker,
+    values: &Values,
     image: &Image,
     overrides: &Overrides,
     replication_factor: usize,
 ) -> impl Iterator<Item = Described> {
     SETTINGS.iter().filter_map(move |setting| {
-        let (name, mut layers) =
-            (setting.topic_name?, broker.config.values.layers_in(Scope::Topic, setting, overrides));
+        let (name, mut layers) = (setting.topic_name?, values.layers_in(Scope::Topic, setting, overrides));
         if name == MIN_ISR {
-            layers.retain(|layer| layer.source == Source::Topic);
-            layers.extend(image.default_min_isr().map(|count| Layer::new(name, Source::Broker, &count.to_string())));
+            layers.retain(|layer| layer.source != Source::Broker);
+            let is_static = layers.iter().all(|layer| layer.source == Source::Topic);
+            layers.extend(
+                image
+                    .default_min_isr()
+                    .filter(|_| is_static)
+                    .map(|count| Layer::new(name, Source::Broker, &count.to_string())),
+            );
             layers = or_computed(layers, name, min_isr(None, replication_factor));
         }
         Some(Described { name, layers, setting })
@@ -65,15 +71,26 @@ pub fn source_code(layer: Option<&Layer>) -> i8 {
     match layer.map(|layer| layer.source) {
         Some(Source::Topic) => 1,
         Some(Source::Group) => 8,
+        Some(Source::DynamicBroker) => 2,
+        Some(Source::DynamicDefault) => 3,
         Some(Source::Broker) => 4,
         Some(Source::Default) | None => 5,
     }
 }
 
-pub fn group_name(name: &str) -> Result<&str, Refusal> {
-    Some(name)
-        .filter(|name| !name.is_empty())
-        .ok_or_else(|| Refusal::new(Code::InvalidRequest, "The group id is empty."))
+pub fn resource_named(kind: i8, name: &str) -> Result<Resource, Refusal> {
+    let invalid = |message: String| Refusal::new(Code::InvalidRequest, message);
+    match (kind, name) {
+        (TOPIC, _) => Ok(check_topic_name(name).map(|()| Resource::Topic(name.to_owned()))?),
+        (GROUP, "") => Err(invalid("The group id is empty.".to_owned())),
+        (GROUP, _) => Ok(Resource::Group(name.to_owned())),
+        (BROKER, "") => Ok(Resource::Broker(None)),
+        (BROKER, _) => name
+            .parse()
+            .map(|id| Resource::Broker(Some(NodeId(id))))
+            .map_err(|_| invalid(format!("{name:?} is not a broker's id."))),
+        _ => Err(invalid(format!("Resource type {kind} has no settings here."))),
+    }
 }
 
 fn type_code(kind: Kind) -> i8 {
@@ -89,8 +106,9 @@ fn type_code(kind: Kind) -> i8 {
 
 pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     remove_repeats(&mut request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let values = call.broker.values();
     let results = request.resources.into_iter().map(|resource| {
-        let settings = settings(call.broker, &resource);
+        let settings = settings(call.broker, &values, &resource);
         let (error_code, message) = outcome(&settings);
         let keys = resource.configuration_keys.unwrap_or_default();
         let wanted =
@@ -103,7 +121,7 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> Des
             DescribeConfigsResourceResult::default()
                 .with_name(it.name.into())
                 .with_value(it.value())
-                .with_read_only(resource.resource_type == BROKER)
+                .with_read_only(resource.resource_type == BROKER && Scope::Broker.name_of(it.setting).is_none())
                 .with_config_source(source_code(it.layers.first()))
                 .with_synonyms(it.layers.iter().filter(|_| request.include_synonyms).map(synonym).collect())
                 .with_config_type(type_code(it.setting.kind))
@@ -119,44 +137,54 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> Des
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-fn settings(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
-    let (name, config, image) = (resource.resource_name.as_str(), &broker.config, broker.image());
-    match resource.resource_type {
-        TOPIC => {
-            check_topic_name(name)?;
+fn settings(broker: &Broker, values: &Values, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    let (config, image) = (&broker.config, broker.image());
+    let resource = resource_named(resource.resource_type, &resource.resource_name)?;
+    let own = |overrides: Option<&Overrides>, source| {
+        let layers =
+            |setting: &'static Setting, name| Some(Layer::new(name, source, overrides?.get(name)?)).zip(Some(setting));
+        let scope = resource.scope();
+        SETTINGS
+            .iter()
+            .filter_map(|it| layers(it, scope.name_of(it)?))
+            .map(|(layer, setting)| Described { name: layer.name, layers: vec![layer], setting })
+            .collect()
+    };
+    match &resource {
+        Resource::Topic(name) => {
             let topic = image.topic_named(name).ok_or(Rejection::Unknown)?;
             let factor = topic.partitions.first().map_or(1, PartitionState::replication_factor);
-            Ok(topic_settings(broker, &image, &topic.overrides, factor).collect())
+            Ok(topic_settings(values, &image, &topic.overrides, factor).collect())
         }
-        GROUP => {
-            let overrides = image.group_overrides(group_name(name)?).cloned().unwrap_or_default();
+        Resource::Group(id) => {
+            let overrides = image.group_overrides(id).cloned().unwrap_or_default();
             let described = |setting: &'static Setting| {
                 Some(Described {
                     name: setting.group_name?,
-                    layers: config.values.layers_in(Scope::Group, setting, &overrides),
+                    layers: values.layers_in(Scope::Group, setting, &overrides),
                     setting,
                 })
             };
             Ok(SETTINGS.iter().filter_map(described).collect())
         }
-        // The dynamic defaults of the cluster, of which there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == broker.config.node_id.to_string() => {
+        Resource::Broker(None) => Ok(own(image.broker_overrides(None), Source::DynamicDefault)),
+        Resource::Broker(Some(id)) if *id == config.node_id => {
             let factor = config.cluster.replication_factor(image.expected_brokers(config.cluster.voters.keys()));
             let described = |setting: &'static Setting| {
-                let (name, layers) = (setting.broker_name?, config.values.layers(setting));
+                let (name, layers) = (setting.broker_name?, values.layers(setting));
                 let layers = match name {
                     "default.replication.factor" => or_computed(layers, name, factor),
-                    MIN_ISR => or_computed(layers, name, min_isr(None, factor as usize)),
+                    MIN_ISR | "transaction.state.log.min.isr" => {
+                        or_computed(layers, name, min_isr(None, factor as usize))
+                    }
                     _ => layers,
                 };
                 Some(Described { name, layers, setting })
             };
             Ok(SETTINGS.iter().filter_map(described).collect())
         }
-        BROKER => {
-            Err(Refusal::new(Code::InvalidRequest, format!("This is broker {}, not {name:?}.", broker.config.node_id)))
+        Resource::Broker(Some(id)) => {
+            Err(Refusal::new(Code::InvalidRequest, format!("This is broker {}, not {id}.", config.node_id)))
         }
-        other => Err(Refusal::new(Code::InvalidRequest, format!("Resource type {other} has no settings here."))),
     }
 }

@@ -31,7 +31,7 @@ pub async fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> Describ
             .zip(&topic.partitions)
             .filter(|(index, it)| it.replicas.contains(&broker.config.node_id) && is_wanted(&topic.name, *index));
         let partitions = held.filter_map(|(index, _)| {
-            let size = hosted.with_id(topic.id).ok()?.partition(index).ok()?.log.end().bytes;
+            let size = hosted.with_id(topic.id).ok()?.partition(index).ok()?.log.size();
             Some(DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size as i64))
         });
         let partitions: Vec<_> = partitions.collect();

@@ -10,6 +10,7 @@ use crate::group::GroupError;
 use crate::record::{BatchError, Objection};
 use crate::replication::{PartitionError, WriteError};
 use crate::storage::{AppendError, StorageFailed};
+use crate::transaction::TransactionError;
 
 /// A code, and a message for the answers that have room for one.
 #[derive(Clone, Debug)]
@@ -93,6 +94,9 @@ impl From<AppendError> for Refusal {
                 return Refusal::new(Code::KafkaStorageError, "The partition is damaged; see the broker's log.");
             }
             AppendError::Failed(failure) => return failure.into(),
+            AppendError::DiskFull => Code::KafkaStorageError,
+            AppendError::StaleCoordinator => Code::TransactionCoordinatorFenced,
+            AppendError::Unverified(_) | AppendError::InTransaction(_) => Code::InvalidTxnState,
             AppendError::Misplaced => Code::NotLeaderOrFollower,
             AppendError::LargerThanSegment { .. } => Code::RecordListTooLarge,
             AppendError::StaleProducerEpoch { .. } => Code::InvalidProducerEpoch,
@@ -169,7 +173,6 @@ impl From<GroupError> for Refusal {
             GroupError::UnsupportedAssignor(known) => {
                 return Refusal::new(Code::UnsupportedAssignor, format!("The broker's assignors are {known}."));
             }
-            GroupError::InvalidPattern(cause) => return Refusal::new(Code::InvalidRegularExpression, cause),
             GroupError::NotEmpty => Code::NonEmptyGroup,
             GroupError::UnknownMember => Code::UnknownMemberId,
             GroupError::MemberIdRequired(_) => Code::MemberIdRequired,
@@ -181,6 +184,20 @@ impl From<GroupError> for Refusal {
             GroupError::GroupFull => Code::GroupMaxSizeReached,
             GroupError::IdTooLong => Code::InvalidRequest,
             GroupError::CommitTooLarge => Code::InvalidCommitOffsetSize,
+        })
+    }
+}
+
+impl From<TransactionError> for Refusal {
+    fn from(error: TransactionError) -> Refusal {
+        Refusal::from(match error {
+            TransactionError::NeedsProducerId | TransactionError::Busy => Code::ConcurrentTransactions,
+            TransactionError::InvalidId => Code::InvalidRequest,
+            TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
+            TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+            TransactionError::Fenced => Code::ProducerFenced,
+            TransactionError::InvalidState => Code::InvalidTxnState,
+            TransactionError::NotAdded(_) => Code::TransactionAbortable,
         })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::fetch_response::{
-    EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kafka_protocol::messages::{FetchRequest, FetchResponse, TopicName};
 use uuid::Uuid;
@@ -15,15 +15,17 @@ use super::context::Call;
 use super::errors::code;
 use super::fetch_sessions::Lasting;
 use super::leader_hints::{Hints, turns_away};
-use super::translate::{claimed_epoch, clipped, millis, size, text};
-use crate::replication::{Detour, FetchLimits, FetchSession, Fetched, PartitionError, Reader, TopicRef, Wanted};
+use super::translate::{READ_COMMITTED, claimed_epoch, clipped, millis, size, text};
+use crate::replication::{
+    Detour, FetchLimits, FetchSession, Fetched, Offsets, PartitionError, Reader, TopicRef, Wanted,
+};
+use crate::storage::Aborted;
 use crate::types::{NodeId, Offset, PartitionId, TopicId};
 
 pub const VERSIONS: RangeInclusive<i16> = 4..=18;
 
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
-const READ_COMMITTED: i8 = 1;
 /// A client that is gone may go unnoticed until its fetch is answered.
 const MAX_WAIT: Duration = Duration::from_secs(600);
 const MAX_UNKNOWN_PARTITIONS: usize = 1000;
@@ -65,6 +67,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
                     max_bytes: size(it.partition_max_bytes),
                     leader_epoch,
                     last_epoch: claimed_epoch(it.last_fetched_epoch),
+                    log_start: Offset(it.log_start_offset),
                 },
             );
         }
@@ -80,8 +83,6 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
         min_bytes: size(request.min_bytes),
         max_bytes: size(request.max_bytes).min(broker.config.max_fetch_bytes),
     };
-    let read_committed = request.isolation_level == READ_COMMITTED;
-
     let fetched = session.fetch(&broker.replicas, &reader, limits, lasting.is_some()).await;
     // A session outlives its requests, so it may not pile up partitions that do not exist.
     let unknown =
@@ -92,11 +93,8 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     if let Some(lasting) = lasting {
         sessions.lock().keep(lasting, session);
     }
-    let mut response = FetchResponse::default().with_session_id(session_id).with_responses(by_topic(
-        fetched,
-        read_committed,
-        call.version(),
-    ));
+    let mut response =
+        FetchResponse::default().with_session_id(session_id).with_responses(by_topic(fetched, call.version()));
     let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
     if answers.any(|answer| turns_away(call, answer.error_code)) && call.version() >= 16 {
         add_hints(call, &mut response);
@@ -107,8 +105,9 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
 fn reader(call: &Call<'_>, request: &FetchRequest) -> Result<Reader, Code> {
     let (broker, follower, rack) = (call.broker, &request.replica_state, request.rack_id.as_str());
     let (id, by_rack) = (NodeId(follower.replica_id.0), broker.config.cluster.rack_aware_reads);
+    let read_committed = request.isolation_level == READ_COMMITTED;
     if id.0 < 0 && (rack.is_empty() || !by_rack) {
-        return Ok(Reader::Consumer { has_rack: false, nearby: Vec::new() });
+        return Ok(Reader::Consumer { read_committed, has_rack: false, nearby: Vec::new() });
     }
     let image = broker.image();
     if id.0 >= 0 {
@@ -122,7 +121,7 @@ fn reader(call: &Call<'_>, request: &FetchRequest) -> Result<Reader, Code> {
         return Ok(Reader::Follower { id, broker_epoch: follower.replica_epoch, serves_consumers });
     }
     let in_rack = image.brokers().filter(|it| it.rack.as_deref() == Some(rack) && it.rack != broker.config.rack);
-    Ok(Reader::Consumer { has_rack: true, nearby: in_rack.map(|it| it.id).collect() })
+    Ok(Reader::Consumer { read_committed, has_rack: true, nearby: in_rack.map(|it| it.id).collect() })
 }
 
 fn add_hints(call: &Call<'_>, response: &mut FetchResponse) {
@@ -140,22 +139,29 @@ fn add_hints(call: &Call<'_>, response: &mut FetchResponse) {
     response.node_endpoints = nodes.collect();
 }
 
-fn by_topic(fetched: Vec<Fetched>, read_committed: bool, version: i16) -> Vec<FetchableTopicResponse> {
+fn by_topic(fetched: Vec<Fetched>, version: i16) -> Vec<FetchableTopicResponse> {
     let (mut topics, mut last) = (Vec::<FetchableTopicResponse>::new(), None);
-    for Fetched { topic, index, result } in fetched {
+    for Fetched { topic, index, result, aborted } in fetched {
         let data = PartitionData::default().with_partition_index(index);
         let data = match result {
-            Ok((log_start, high_watermark, records)) => {
-                // With no transactions, all that is committed is stable.
+            Ok((Offsets { log_start, last_stable, high_watermark }, records)) => {
+                let transaction = |it: Aborted| {
+                    AbortedTransaction::default().with_producer_id(it.producer.0.into()).with_first_offset(it.first.0)
+                };
+                let mut aborted: Option<Vec<_>> = aborted.map(|all| all.into_iter().map(transaction).collect());
+                aborted.iter_mut().for_each(|all| all.sort_by_key(|it| it.first_offset));
                 let data = data
                     .with_high_watermark(high_watermark.0)
-                    .with_last_stable_offset(high_watermark.0)
+                    .with_last_stable_offset(last_stable.0)
                     .with_log_start_offset(log_start.0)
-                    .with_aborted_transactions(read_committed.then(Vec::new));
+                    .with_aborted_transactions(aborted);
                 match records {
                     Ok(records) => data.with_records(Some(records)),
                     Err(Detour::Diverged(epoch, end)) => {
                         data.with_diverging_epoch(EpochEndOffset::default().with_epoch(epoch.0).with_end_offset(end.0))
+                    }
+                    Err(Detour::Restart(origin)) => {
+                        data.with_error_code(Code::OffsetOutOfRange.code()).with_log_start_offset(origin.0)
                     }
                     Err(Detour::ReadFrom(follower)) => data.with_preferred_read_replica(follower.0.into()),
                     Err(Detour::Settling) => data,

@@ -1,4 +1,4 @@
-//! FindCoordinator: the leader of a group's `__consumer_offsets` partition.
+//! FindCoordinator: the leader of the partition of an internal topic that holds a group or a transactional id.
 
 use std::ops::RangeInclusive;
 
@@ -10,37 +10,26 @@ use kafka_protocol::protocol::StrBytes;
 use super::context::Call;
 use super::create_topics::auto_create;
 use super::errors::{Refusal, outcome};
-use crate::coordinator::partition_for;
-use crate::types::CONSUMER_OFFSETS_TOPIC;
+use super::transactions::coordinator_of;
+use crate::types::COORDINATOR_TOPICS;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-const GROUP: i8 = 0;
-
 pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let mut problem = None;
-    if request.key_type == GROUP {
-        problem = auto_create(call.broker, vec![CONSUMER_OFFSETS_TOPIC])
-            .await
-            .into_values()
-            .find_map(|refusal| refusal.message);
-    }
+    let topic = COORDINATOR_TOPICS.get(request.key_type as usize).copied();
+    let problem =
+        auto_create(call.broker, Vec::from_iter(topic)).await.into_values().find_map(|refusal| refusal.message);
     let image = call.broker.image();
-    let locate = |key: &str| {
-        let topic = image.topic_named(CONSUMER_OFFSETS_TOPIC)?;
-        let leader = topic.partition(partition_for(key, topic.partitions.len()))?.leader?;
+    let locate = |topic, key: &str| {
+        let leader = coordinator_of(&image, topic, key)?;
         Some((leader.0, call.client.route_to(&image, image.broker(leader)?)?))
     };
     let answer = |key: StrBytes| {
-        let found = match request.key_type {
-            GROUP => {
-                locate(&key).ok_or_else(|| Refusal { code: Code::CoordinatorNotAvailable, message: problem.clone() })
-            }
+        let found = match topic {
+            Some(topic) => locate(topic, &key)
+                .ok_or_else(|| Refusal { code: Code::CoordinatorNotAvailable, message: problem.clone() }),
             // Not a retriable code, or the client would wait for ever.
-            _ => Err(Refusal {
-                code: Code::InvalidRequest,
-                message: Some("This broker does not support transactions or share groups yet.".into()),
-            }),
+            None => Err(Refusal::new(Code::InvalidRequest, "This broker does not support share groups.")),
         };
         let (error_code, message) = outcome(&found);
         let (node, (host, port)) = found.unwrap_or((-1, (StrBytes::default(), -1)));

@@ -1,4 +1,4 @@
-//! InitProducerId, for idempotent producers.
+//! InitProducerId: a new id for an idempotent producer, and a new epoch for a transactional one.
 
 use std::ops::RangeInclusive;
 
@@ -6,24 +6,32 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::context::Call;
-use super::errors::code;
-use crate::controller::Rejection;
+use super::errors::Refusal;
+use super::transactions::{before_fencing, producer};
+use crate::transaction::Request;
+use crate::types::Producer;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
 pub async fn handle(call: &Call<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let half_given = (request.producer_id.0 == -1) != (request.producer_epoch == -1);
-    // Outside a transaction, even a producer that has an id gets a new one.
-    let id = match request.transactional_id.is_some() || half_given {
-        true => Err(Code::InvalidRequest.code()),
-        false => call.broker.controller.next_producer_id().await.map_err(|rejection| match rejection {
-            // The code that makes a client ask again.
-            Rejection::NotYet(_) => Code::CoordinatorLoadInProgress.code(),
-            other => code(other),
-        }),
-    };
-    match id {
-        Ok(id) => InitProducerIdResponse::default().with_producer_id(id.0.into()),
-        Err(code) => InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1),
+    let response = InitProducerIdResponse::default();
+    match init(call, &request).await {
+        Ok(producer) => response.with_producer_id(producer.id.0.into()).with_producer_epoch(producer.epoch),
+        Err(Refusal { code, .. }) => {
+            let code = if call.version() < 4 { before_fencing(code) } else { code };
+            response.with_error_code(code.code()).with_producer_epoch(-1)
+        }
     }
+}
+
+async fn init(call: &Call<'_>, request: &InitProducerIdRequest) -> Result<Producer, Refusal> {
+    if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
+        return Err(Code::InvalidRequest.into());
+    }
+    // Outside a transaction, even a producer that has an id gets a new one.
+    let Some(id) = &request.transactional_id else {
+        return Ok(Producer { id: call.broker.new_producer_id().await?, epoch: 0 });
+    };
+    let expected = (request.producer_id.0 != -1).then(|| producer(request.producer_id, request.producer_epoch));
+    Ok(call.broker.transact(id, Request::Init { timeout_ms: request.transaction_timeout_ms, expected }).await??)
 }

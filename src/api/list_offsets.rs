@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::context::Call;
 use super::errors::Refusal;
-use super::translate::{claimed_epoch, clipped, remove_repeats};
+use super::translate::{READ_COMMITTED, claimed_epoch, clipped, remove_repeats};
 use crate::replication::{OffsetQuery, PartitionError};
 use crate::storage::Found;
 use crate::types::Timestamp;
@@ -30,7 +30,7 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(wanted.partition_index);
             let found = match repeated.contains(&(clipped(&topic.name), wanted.partition_index)) {
                 true => Err(Code::InvalidRequest.into()),
-                false => find(call, clipped(&topic.name), wanted).await,
+                false => find(call, clipped(&topic.name), wanted, request.isolation_level == READ_COMMITTED).await,
             };
             partitions.push(match found {
                 Ok(Some(Found { offset, timestamp, epoch })) => {
@@ -46,7 +46,12 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
     ListOffsetsResponse::default().with_topics(topics)
 }
 
-async fn find(call: &Call<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Result<Option<Found>, Refusal> {
+async fn find(
+    call: &Call<'_>,
+    topic: &str,
+    wanted: &ListOffsetsPartition,
+    read_committed: bool,
+) -> Result<Option<Found>, Refusal> {
     let partition = call.broker.replicas.hosted().named(topic)?.partition(wanted.partition_index)?.clone();
     let query = match (wanted.timestamp, call.version()) {
         (time @ 0.., _) => OffsetQuery::Time(Timestamp(time)),
@@ -58,7 +63,10 @@ async fn find(call: &Call<'_>, topic: &str, wanted: &ListOffsetsPartition) -> Re
         (-5, 9..) | (-6, 11..) => return Ok(None),
         _ => return Err(Code::UnsupportedVersion.into()),
     };
-    match partition.find_offset(claimed_epoch(wanted.current_leader_epoch), query, &call.broker.time_lookups).await {
+    match partition
+        .find_offset(claimed_epoch(wanted.current_leader_epoch), query, read_committed, &call.broker.time_lookups)
+        .await
+    {
         Err(PartitionError::NotAvailable) if call.version() < 5 => Err(Code::LeaderNotAvailable.into()),
         found => Ok(found?),
     }

@@ -5,46 +5,72 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
+use uuid::Uuid;
 
 use super::context::{Call, Reply};
 use super::errors::code;
 use super::translate::{caller, text};
+use crate::config::GroupConfig;
 use crate::group::{Commit, CommittedOffset, GroupError, Groups};
+use crate::metadata::{Image, Topic};
 use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};
 use crate::wire::{self, WireError};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=10;
 
+/// Collects the offsets of a request that may be stored.
+pub struct Checker<'a> {
+    config: &'a GroupConfig,
+    image: &'a Image,
+    by_id: bool,
+    now: Timestamp,
+    pub commits: Vec<Commit<'a>>,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(call: &Call<'a>, image: &'a Image, by_id: bool) -> Checker<'a> {
+        Checker { config: &call.broker.config.groups, image, by_id, now: Timestamp::now(), commits: Vec::new() }
+    }
+
+    pub fn topic(&self, name: &str, id: Uuid) -> Result<&'a Topic, Code> {
+        match self.by_id {
+            true => self.image.topic(TopicId(id)).ok_or(Code::UnknownTopicId),
+            false => self.image.topic_named(name).ok_or(Code::UnknownTopicOrPartition),
+        }
+        .map(|topic| &**topic)
+    }
+
+    pub fn accept(
+        &mut self,
+        topic: Result<&'a Topic, Code>,
+        partition: i32,
+        (offset, leader_epoch): (i64, i32),
+        metadata: Option<&str>,
+    ) -> Result<(), Code> {
+        let (topic, metadata) = (topic?, metadata.unwrap_or_default());
+        topic.partition(partition).ok_or(Code::UnknownTopicOrPartition)?;
+        if !Groups::accepts_metadata(self.config, metadata) {
+            return Err(Code::OffsetMetadataTooLarge);
+        }
+        let (offset, leader_epoch, metadata) = (Offset(offset), LeaderEpoch(leader_epoch), metadata.to_owned());
+        let offset = CommittedOffset { offset, leader_epoch, metadata, committed_at: self.now, topic_id: topic.id };
+        self.commits.push(Commit { topic: &topic.name, partition, offset });
+        Ok(())
+    }
+}
+
 pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<Option<Reply<'a>>, WireError> {
     let (broker, envelope) = (call.broker, call.envelope);
     broker.replicas.storage.ready().await;
-    let (image, committed_at) = (broker.image(), Timestamp::now());
-    let (mut commits, mut topics) = (Vec::new(), Vec::new());
+    let (image, mut topics) = (broker.image(), Vec::new());
+    let mut checker = Checker::new(&call, &image, envelope.version >= 10);
     for wanted in &request.topics {
-        let topic = match envelope.version {
-            ..10 => image.topic_named(&wanted.name).ok_or(Code::UnknownTopicOrPartition),
-            _ => image.topic(TopicId(wanted.topic_id)).ok_or(Code::UnknownTopicId),
-        };
+        let topic = checker.topic(&wanted.name, wanted.topic_id);
         let partitions = wanted.partitions.iter().map(|it| {
-            let (partition, metadata) = (it.partition_index, it.committed_metadata.as_deref().unwrap_or_default());
-            let accepted = topic.and_then(|topic| {
-                topic.partition(partition).ok_or(Code::UnknownTopicOrPartition)?;
-                if !Groups::accepts_metadata(&broker.config.groups, metadata) {
-                    return Err(Code::OffsetMetadataTooLarge);
-                }
-                let (offset, leader_epoch) = (Offset(it.committed_offset), LeaderEpoch(it.committed_leader_epoch));
-                let offset = CommittedOffset {
-                    offset,
-                    leader_epoch,
-                    metadata: metadata.to_owned(),
-                    committed_at,
-                    topic_id: topic.id,
-                };
-                commits.push(Commit { topic: &topic.name, partition, offset });
-                Ok(())
-            });
+            let offset = (it.committed_offset, it.committed_leader_epoch);
+            let accepted = checker.accept(topic, it.partition_index, offset, it.committed_metadata.as_deref());
             OffsetCommitResponsePartition::default()
-                .with_partition_index(partition)
+                .with_partition_index(it.partition_index)
                 .with_error_code(accepted.err().map_or(0, code))
         });
         let answer = OffsetCommitResponseTopic::default().with_name(text(&wanted.name)).with_topic_id(wanted.topic_id);
@@ -54,7 +80,9 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
     let id = request.group_id.as_str();
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
     let held = broker.groups.shard(id).await.and_then(|shard| {
-        shard.check_writable().and_then(|()| shard.run(|groups, step| groups.commit(id, caller, commits, step)))
+        shard
+            .check_writable()
+            .and_then(|()| shard.run(|groups, step| groups.commit(id, caller, checker.commits, None, step)))
     });
     Ok(Some(Box::pin(async move {
         let error_code = match async { held?.release().await }.await {

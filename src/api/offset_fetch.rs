@@ -31,7 +31,7 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
                 instance_id: None,
                 generation,
             });
-            groups.push(fetch(call, group.group_id, caller, group.topics.as_deref()).await);
+            groups.push(fetch(call, group.group_id, caller, group.topics.as_deref(), request.require_stable).await);
         }
         return OffsetFetchResponse::default().with_groups(groups);
     }
@@ -40,11 +40,11 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
         OffsetFetchRequestTopics::default().with_name(it.name).with_partition_indexes(it.partition_indexes)
     };
     let wanted: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(newer).collect());
-    let mut group = fetch(call, request.group_id, None, wanted.as_deref()).await;
+    let mut group = fetch(call, request.group_id, None, wanted.as_deref(), request.require_stable).await;
     // Version 1 can report an error only on each partition.
     let group_error = group.error_code;
     if group_error != 0 && call.version() < 2 {
-        group.topics = look_up(&Image::default(), None, wanted.as_deref(), false);
+        group.topics = look_up(&Image::default(), None, wanted.as_deref(), [false; 2]);
     }
     let older = |it: OffsetFetchResponsePartitions| {
         OffsetFetchResponsePartition::default()
@@ -52,7 +52,7 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
             .with_committed_offset(it.committed_offset)
             .with_committed_leader_epoch(it.committed_leader_epoch)
             .with_metadata(it.metadata)
-            .with_error_code(group_error)
+            .with_error_code(if group_error == 0 { it.error_code } else { group_error })
     };
     let topics = group.topics.into_iter().map(|topic| {
         OffsetFetchResponseTopic::default()
@@ -67,10 +67,13 @@ async fn fetch(
     id: GroupId,
     caller: Option<Caller<'_>>,
     wanted: Option<&[OffsetFetchRequestTopics]>,
+    require_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let (image, by_id) = (call.broker.image(), call.version() >= 10);
-    let topics =
-        call.broker.with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id, caller)?, wanted, by_id))).await;
+    let topics = call
+        .broker
+        .with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id, caller)?, wanted, [by_id, require_stable])))
+        .await;
     OffsetFetchResponseGroup::default()
         .with_group_id(id)
         .with_error_code(outcome(&topics).0)
@@ -82,7 +85,7 @@ fn look_up(
     image: &Image,
     offsets: Option<&Offsets>,
     wanted: Option<&[OffsetFetchRequestTopics]>,
-    by_id: bool,
+    [by_id, require_stable]: [bool; 2],
 ) -> Vec<OffsetFetchResponseTopics> {
     let all = offsets.filter(|_| wanted.is_none()).into_iter().flat_map(|offsets| {
         offsets.topics().filter_map(|name| {
@@ -104,6 +107,11 @@ fn look_up(
             .map(|&index| {
                 let answer =
                     OffsetFetchResponsePartitions::default().with_partition_index(index).with_error_code(error_code);
+                if require_stable
+                    && offsets.zip(topic).is_some_and(|(offsets, topic)| offsets.is_pending(&topic.name, index))
+                {
+                    return answer.with_committed_offset(-1).with_error_code(Code::UnstableOffsetCommit.code());
+                }
                 match offsets.zip(topic).and_then(|(offsets, topic)| offsets.get(&topic.name, topic.id, index)) {
                     Some(committed) => answer
                         .with_committed_offset(committed.offset.0)

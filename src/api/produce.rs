@@ -15,10 +15,11 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::context::{Broker, Call, Reply};
 use super::errors::Refusal;
 use super::leader_hints::{Hints, turns_away};
+use super::transactions::before_fencing;
 use super::translate::{millis, text};
 use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, MAX_REFUSED_RECORDS, Rules, ValidBatch};
-use crate::replication::{HostedTopic, Partition, PartitionError, Receipt};
-use crate::storage::{Appended, Ticket};
+use crate::replication::{HostedTopic, Partition, PartitionError, Receipt, WriteError};
+use crate::storage::{AppendError, Appended, Fence, Proof, Ticket};
 use crate::types::{PartitionId, Timestamp, TopicId, is_internal_topic};
 use crate::wire::{self, WireError};
 
@@ -45,8 +46,10 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         request_bytes: REQUEST_BYTES,
         listable_records: MAX_REFUSED_RECORDS,
         ticket: Ticket::default(),
+        unverified: Vec::new(),
+        unreplicated: Vec::new(),
     };
-    let (mut topics, mut unreplicated) = (Vec::with_capacity(request.topic_data.len()), Vec::new());
+    let mut topics = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
         let topic = {
             let hosted = broker.replicas.hosted();
@@ -59,23 +62,19 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         let mut partitions = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let answer = PartitionProduceResponse::default().with_index(partition.index);
-            partitions.push(
-                match appender.append(&topic, partition.index, partition.records.unwrap_or_default()).await {
-                    Ok((appended, led, receipt)) => {
-                        unreplicated.extend(
-                            (request.acks == ALL).then(|| (topics.len(), partitions.len(), led.clone(), receipt)),
-                        );
-                        answer
-                            .with_base_offset(appended.base_offset.0)
-                            .with_log_append_time_ms(appended.log_append_time.unwrap_or(Timestamp::NONE).0)
-                            .with_log_start_offset(appended.log_start_offset.0)
-                    }
-                    Err(failure) => refuse(answer, failure, call.version()),
-                },
-            );
+            let (place, records) = ((topics.len(), partitions.len()), partition.records.unwrap_or_default());
+            partitions.push(match appender.append(&topic, partition.index, place, records).await {
+                Ok(Some(appended)) => accept(answer, appended),
+                Ok(None) => answer,
+                Err(failure) => refuse(answer, failure, call.version()),
+            });
         }
         let answer = TopicProduceResponse::default().with_name(text(&data.name)).with_topic_id(data.topic_id);
         topics.push(answer.with_partition_responses(partitions));
+    }
+
+    if !appender.unverified.is_empty() {
+        Box::pin(appender.verify(request.transactional_id.as_deref().map_or("", |id| id), &mut topics)).await;
     }
 
     // A connection's turn is counted in bytes on the wire, which say little about this work.
@@ -90,7 +89,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             Err(WireError::UnacknowledgedFailure(message.map_or(code.to_string(), str::to_owned)))
         });
     }
-    let (ticket, deadline) = (appender.ticket, Instant::now() + millis(request.timeout_ms));
+    let (Appender { ticket, mut unreplicated, .. }, deadline) = (appender, Instant::now() + millis(request.timeout_ms));
     // Without the client's id, which is a slice of the connection's buffer.
     let call = Call { client_id: Default::default(), ..call };
     Ok(Some(Box::pin(async move {
@@ -102,7 +101,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             answers.filter(|answer| answer.error_code == 0).for_each(|answer| fail(answer, failure.clone().into()));
             unreplicated.clear();
         }
-        for (topic, at, partition, receipt) in unreplicated {
+        for ((topic, at), partition, receipt) in unreplicated {
             let replicated = timeout_at(deadline, partition.replicated(receipt)).await;
             if let Err(failure) =
                 replicated.map_or(Err(Code::RequestTimedOut.into()), |result| result.map_err(Failure::from))
@@ -158,6 +157,13 @@ impl<E: Into<Refusal>> From<E> for Failure {
     }
 }
 
+fn accept(answer: PartitionProduceResponse, appended: Appended) -> PartitionProduceResponse {
+    answer
+        .with_base_offset(appended.base_offset.0)
+        .with_log_append_time_ms(appended.log_append_time.unwrap_or(Timestamp::NONE).0)
+        .with_log_start_offset(appended.log_start_offset.0)
+}
+
 fn refuse(
     answer: PartitionProduceResponse,
     Failure(Refusal { code, message }, record_errors): Failure,
@@ -169,6 +175,18 @@ fn refuse(
         .with_base_offset(-1)
         .with_record_errors(record_errors)
         .with_error_message(message)
+}
+
+/// A partition's place in the answer: its topic's, and its own.
+type Place = (usize, usize);
+
+/// The first batch of a transaction in its partition, until the coordinator has confirmed that.
+struct Unverified {
+    place: Place,
+    name: (String, i32),
+    partition: Arc<Partition>,
+    batch: ValidBatch,
+    fence: Fence,
 }
 
 struct Appender<'a> {
@@ -183,15 +201,19 @@ struct Appender<'a> {
     listable_records: usize,
     /// Commits every batch of the request.
     ticket: Ticket,
+    unverified: Vec<Unverified>,
+    unreplicated: Vec<(Place, Arc<Partition>, Receipt)>,
 }
 
 impl Appender<'_> {
-    async fn append<'t>(
+    /// Gives `None` for a batch that is left to `verify`.
+    async fn append(
         &mut self,
-        topic: &'t Result<Arc<HostedTopic>, PartitionError>,
+        topic: &Result<Arc<HostedTopic>, PartitionError>,
         index: i32,
+        place: Place,
         records: Bytes,
-    ) -> Result<(Appended, &'t Arc<Partition>, Receipt), Failure> {
+    ) -> Result<Option<Appended>, Failure> {
         if !(-1..=1).contains(&self.acks) {
             return Err(Code::InvalidRequiredAcks.into());
         }
@@ -208,19 +230,83 @@ impl Appender<'_> {
             return Err(Refusal::new(Code::UnsupportedCompressionType, "zstd needs Produce version 7 or later.").into());
         }
         let retry = (codec != Codec::None).then(|| records.clone());
-        let checked = match (record::validate(records, &topic.rules, self.now, &mut self.inline_bytes), retry) {
-            (Err(BatchError::DecompressedTooLarge(_)), Some(records)) => {
-                Box::pin(self.validate_elsewhere(records, topic.rules)).await?
+        let checked = if topic.rules.compression.is_some_and(|wanted| wanted.codec != codec) {
+            Box::pin(self.validate_elsewhere(records, topic.rules)).await?
+        } else {
+            match (record::validate(records, &topic.rules, self.now, &mut self.inline_bytes), retry) {
+                (Err(BatchError::DecompressedTooLarge(_)), Some(records)) => {
+                    Box::pin(self.validate_elsewhere(records, topic.rules)).await?
+                }
+                (checked, _) => checked,
             }
-            (checked, _) => checked,
         };
         let batch = checked.map_err(|error| self.explain(error))?;
-        if batch.header.is_transactional() {
-            return Err(Refusal::new(Code::InvalidTxnState, "This broker does not support transactions yet.").into());
+        let copy = batch.header.is_transactional().then(|| batch.clone());
+        match (self.store(partition, place, batch, None), copy) {
+            (Err(WriteError::Log(AppendError::Unverified(fence))), Some(batch)) => {
+                let (name, partition) = ((topic.name.to_string(), index), partition.clone());
+                self.unverified.push(Unverified { place, name, partition, batch, fence });
+                Ok(None)
+            }
+            (stored, _) => Ok(Some(stored?)),
         }
-        let (appended, receipt) = partition.append(&self.broker.replicas.storage, batch, self.acks == ALL, self.now)?;
+    }
+
+    /// From version 12 on, a producer leaves it to the broker to add partitions to its transaction (KIP-890).
+    fn has_own_epochs(&self) -> bool {
+        self.version >= 12
+    }
+
+    fn store(
+        &mut self,
+        partition: &Arc<Partition>,
+        place: Place,
+        batch: ValidBatch,
+        verified: Option<Fence>,
+    ) -> Result<Appended, WriteError> {
+        let (storage, proof) =
+            (&self.broker.replicas.storage, Proof { verified, has_own_epoch: self.has_own_epochs() });
+        let (appended, receipt) = partition.append(storage, batch, self.acks == ALL, proof, self.now)?;
         self.ticket = self.ticket.max(receipt.ticket);
-        Ok((appended, partition, receipt))
+        self.unreplicated.extend((self.acks == ALL).then(|| (place, partition.clone(), receipt)));
+        Ok(appended)
+    }
+
+    /// Asks the coordinator about all the unverified batches at once, and stores them if it agrees.
+    async fn verify(&mut self, id: &str, topics: &mut [TopicProduceResponse]) {
+        // The requests before this one need not wait.
+        self.broker.replicas.storage.submit();
+        let unverified = std::mem::take(&mut self.unverified);
+        let producer = unverified[0].batch.header.producer();
+        let verdict = match producer.filter(|_| unverified.iter().all(|it| it.batch.header.producer() == producer)) {
+            None => {
+                Err(Refusal::new(Code::InvalidRecord, "A request's transactional batches must be of one producer."))
+            }
+            Some(_) if id.is_empty() => {
+                Err(Refusal::new(Code::TransactionalIdAuthorizationFailed, "The request has no transactional id."))
+            }
+            Some(producer) => {
+                let partitions = unverified.iter().map(|it| it.name.clone()).collect();
+                let enlisted = self.broker.enlist(id, producer, partitions, self.has_own_epochs()).await;
+                enlisted.map_err(|code| match before_fencing(code) {
+                    Code::TransactionAbortable if self.version < 11 => {
+                        Refusal::new(Code::InvalidTxnState, "The partition was not added to the transaction.")
+                    }
+                    // The one code that makes every producer try again, and do nothing else.
+                    code if code.is_retriable() || code == Code::ConcurrentTransactions => {
+                        Refusal::new(Code::NotEnoughReplicas, format!("The transaction's coordinator answered {code}."))
+                    }
+                    code => code.into(),
+                })
+            }
+        };
+        for Unverified { place, partition, batch, fence, .. } in unverified {
+            let answer = &mut topics[place.0].partition_responses[place.1];
+            *answer = match verdict.clone().and_then(|()| Ok(self.store(&partition, place, batch, Some(fence))?)) {
+                Ok(appended) => accept(std::mem::take(answer), appended),
+                Err(refusal) => refuse(std::mem::take(answer), refusal.into(), self.version),
+            };
+        }
     }
 
     fn explain(&mut self, error: BatchError) -> Failure {
@@ -234,7 +320,7 @@ impl Appender<'_> {
         Failure(error.into(), listed)
     }
 
-    /// Checks a batch that would hold up other connections if it were decompressed here.
+    /// Checks a batch that would hold up other connections if it were decompressed, or compressed anew, here.
     async fn validate_elsewhere(
         &mut self,
         records: Bytes,

@@ -91,6 +91,17 @@ requests! {
         IncrementalAlterConfigsRequest => incremental_alter_configs, encode,
         ListPartitionReassignmentsRequest => list_partition_reassignments, encode,
         RemoveRaftVoterRequest => remove_raft_voter, encode,
+        AlterConfigsRequest => alter_configs, encode,
+        ListConfigResourcesRequest => list_config_resources, encode,
+        DeleteRecordsRequest => delete_records, encode,
+        AddPartitionsToTxnRequest => add_partitions_to_txn, encode,
+        AddOffsetsToTxnRequest => add_offsets_to_txn, encode,
+        TxnOffsetCommitRequest => txn_offset_commit, encode,
+        EndTxnRequest => end_txn, encode,
+        WriteTxnMarkersRequest => write_txn_markers, encode,
+        DescribeTransactionsRequest => describe_transactions, encode,
+        ListTransactionsRequest => list_transactions, encode,
+        DescribeProducersRequest => describe_producers, encode,
         UnregisterBrokerRequest => unregister_broker, encode,
     }
 }

@@ -19,6 +19,8 @@ pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
+pub const READ_COMMITTED: i8 = 1;
+
 pub fn operations(asked: bool, allowed: i32) -> i32 {
     if asked { allowed } else { i32::MIN }
 }

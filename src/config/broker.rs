@@ -8,9 +8,16 @@ use super::error::ConfigError;
 use super::group::GroupConfig;
 use super::kind::items;
 use super::listeners::{self, Listener};
+use super::scope::Overrides;
 use super::sources::Sources;
 use super::values::Values;
-use crate::types::NodeId;
+use crate::types::{CONSUMER_OFFSETS_TOPIC, NodeId, TRANSACTION_STATE_TOPIC};
+
+#[derive(Clone, Copy, Debug)]
+pub struct TransactionConfig {
+    pub max_timeout_ms: i32,
+    pub id_expiration_ms: i64,
+}
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -31,18 +38,42 @@ pub struct Config {
     pub max_idle: Option<Duration>,
     pub max_fetch_sessions: usize,
     pub producer_expiration_ms: i64,
-    pub offsets_topic_partitions: i32,
-    pub offsets_topic_segment_bytes: u64,
+    pub retention_interval: Duration,
+    /// `None` if nothing is to be compacted.
+    pub compaction_interval: Option<Duration>,
+    pub key_map_bytes: usize,
+    pub reserve_bytes: u64,
+    pub transactions: TransactionConfig,
     pub commit_timeout: Duration,
     pub groups: GroupConfig,
     pub values: Values,
 }
 
 impl Config {
+    /// The partitions and the settings of a topic that the broker creates by itself.
+    pub fn new_topic(&self, name: &str) -> (i32, Overrides) {
+        let prefix = match name {
+            CONSUMER_OFFSETS_TOPIC => "offsets.topic",
+            TRANSACTION_STATE_TOPIC => "transaction.state.log",
+            _ => return (self.num_partitions, Overrides::new()),
+        };
+        let min_isr = Some(self.values.text("transaction.state.log.min.isr"))
+            .filter(|it| !it.is_empty() && name == TRANSACTION_STATE_TOPIC);
+        let overrides = [
+            ("cleanup.policy", "compact".to_owned()),
+            ("segment.bytes", self.values.text(&format!("{prefix}.segment.bytes"))),
+        ];
+        let overrides = overrides.into_iter().chain(min_isr.map(|count| ("min.insync.replicas", count)));
+        (
+            self.values.get(&format!("{prefix}.num.partitions")),
+            overrides.map(|(key, value)| (key.to_owned(), value)).collect(),
+        )
+    }
+
     pub fn new(sources: &Sources) -> Result<Config, ConfigError> {
         let values = Values::check(sources)?;
         let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &values.text(key), reason));
-        let millis = |name| Duration::from_millis(values.get(name));
+        let millis = |name| Duration::from_millis(values.get::<u64>(name).min(1 << 40));
 
         let (log_dirs, broker_id) = (values.text("log.dirs"), values.text("broker.id"));
         if items(&log_dirs).count() != 1 {
@@ -55,6 +86,7 @@ impl Config {
         if !broker_id.is_empty() && broker_id != values.text("node.id") {
             return refuse("broker.id", "it differs from node.id");
         }
+        values.topic(&Overrides::new()).check()?;
         let groups = GroupConfig::new(&values)?;
         let mut listeners = listeners::parse(&values)?;
         let cluster = cluster::parse(&values, &mut listeners)?;
@@ -76,8 +108,16 @@ impl Config {
             max_idle: (idle_ms > 0).then(|| Duration::from_millis(idle_ms.min(1 << 40) as u64)),
             max_fetch_sessions: values.get("max.incremental.fetch.session.cache.slots"),
             producer_expiration_ms: values.get("producer.id.expiration.ms"),
-            offsets_topic_partitions: values.get("offsets.topic.num.partitions"),
-            offsets_topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
+            retention_interval: millis("log.retention.check.interval.ms"),
+            compaction_interval: values
+                .get::<bool>("log.cleaner.enable")
+                .then(|| millis("log.cleaner.backoff.ms").max(Duration::from_millis(10))),
+            key_map_bytes: values.get("log.cleaner.dedupe.buffer.size"),
+            reserve_bytes: values.get("log.reserve.bytes"),
+            transactions: TransactionConfig {
+                max_timeout_ms: values.get("transaction.max.timeout.ms"),
+                id_expiration_ms: values.get("transactional.id.expiration.ms"),
+            },
             commit_timeout: millis("offsets.commit.timeout.ms"),
             groups,
             values,
@@ -88,7 +128,7 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Overrides, SETTINGS, Setting};
+    use crate::config::{SETTINGS, Setting};
 
     fn config(settings: &[&str]) -> Result<Config, ConfigError> {
         let mut sources = Sources::default();

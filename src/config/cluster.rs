@@ -7,7 +7,7 @@ use super::error::ConfigError;
 use super::kind::items;
 use super::listeners::{self, Listener};
 use super::values::Values;
-use crate::types::{Endpoint, NodeId};
+use crate::types::{Endpoint, NodeId, TRANSACTION_STATE_TOPIC};
 
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP: &str = "controller.quorum.bootstrap.servers";
@@ -29,12 +29,22 @@ pub struct ClusterConfig {
     /// Consumers may be sent to a follower in their rack.
     pub rack_aware_reads: bool,
     pub default_replication_factor: Option<i16>,
-    pub offsets_replication_factor: usize,
+    offsets_replication_factor: usize,
+    transactions_replication_factor: usize,
     pub min_isr: Option<usize>,
     pub unclean_elections: bool,
 }
 
 impl ClusterConfig {
+    /// The most replicas that an internal topic gets.
+    pub fn internal_replication_factor(&self, topic: &str) -> usize {
+        if topic == TRANSACTION_STATE_TOPIC {
+            self.transactions_replication_factor
+        } else {
+            self.offsets_replication_factor
+        }
+    }
+
     /// For a topic that is created without one.
     pub fn replication_factor(&self, brokers: usize) -> i16 {
         self.default_replication_factor.unwrap_or(brokers.clamp(1, 3) as i16)
@@ -147,6 +157,7 @@ pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<Cl
         rack_aware_reads: values.text("replica.selector.class").ends_with("RackAwareReplicaSelector"),
         default_replication_factor: values.text("default.replication.factor").parse().ok(),
         offsets_replication_factor: values.get("offsets.topic.replication.factor"),
+        transactions_replication_factor: values.get("transaction.state.log.replication.factor"),
         min_isr: values.text("min.insync.replicas").parse().ok(),
         unclean_elections: values.get("unclean.leader.election.enable"),
     })

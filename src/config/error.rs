@@ -13,6 +13,8 @@ pub enum ConfigError {
     /// The value may be a secret, so it is left out.
     #[error("{0:?} is a security setting that Ottla cannot enforce yet; remove it to run without security")]
     Security(String),
+    #[error("{0:?} cannot be changed while the broker runs; only the defaults for topics can")]
+    NotDynamic(String),
     #[error("unknown {scope} setting {key:?}{hint}")]
     UnknownSetting { scope: &'static str, key: String, hint: String },
 }

@@ -16,7 +16,7 @@ mod table;
 mod topic;
 mod values;
 
-pub use broker::Config;
+pub use broker::{Config, TransactionConfig};
 pub use cluster::ClusterConfig;
 pub use error::ConfigError;
 pub use group::{ConsumerTiming, GroupConfig};

@@ -1,20 +1,23 @@
-//! The settings that a topic or a group can have over the broker's.
+//! The settings that can be changed while the cluster runs, over those that a broker was started with.
 
 use std::collections::BTreeMap;
 
 use super::error::{self, ConfigError};
+use super::foreign;
 use super::table::{SETTINGS, Setting};
 use super::values::{Layer, Source, Values};
 
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
-/// The settings that were given for one topic or group.
+/// The settings that were given for one topic, group or broker.
 pub type Overrides = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Topic,
     Group,
+    /// The defaults for topics.
+    Broker,
 }
 
 fn start(text: &str) -> String {
@@ -26,12 +29,17 @@ impl Scope {
         match self {
             Scope::Topic => setting.topic_name,
             Scope::Group => setting.group_name,
+            Scope::Broker => setting.topic_name.and(setting.broker_name),
         }
     }
 
     pub fn setting(self, key: &str) -> Result<&'static Setting, ConfigError> {
+        let is_static = Setting::for_broker(key).map_or(foreign::classify(key).is_some(), |it| it.topic_name.is_none());
+        if self == Scope::Broker && is_static {
+            return Err(ConfigError::NotDynamic(start(key)));
+        }
         SETTINGS.iter().find(|setting| self.name_of(setting) == Some(key)).ok_or_else(|| ConfigError::UnknownSetting {
-            scope: if self == Scope::Topic { "topic" } else { "group" },
+            scope: ["topic", "group", "broker"][self as usize],
             key: start(key),
             hint: error::hint(key, SETTINGS.iter().filter_map(|setting| self.name_of(setting))),
         })

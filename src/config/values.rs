@@ -13,6 +13,9 @@ use super::table::{SETTINGS, SYNONYMS, Setting};
 pub enum Source {
     Topic,
     Group,
+    /// Changed while the cluster runs, for this broker or for all.
+    DynamicBroker,
+    DynamicDefault,
     Broker,
     Default,
 }
@@ -45,6 +48,8 @@ impl Layer {
 #[derive(Clone, Debug, Default)]
 pub struct Values {
     given: BTreeMap<&'static str, String>,
+    /// Those that were changed since: for this broker, and for all.
+    dynamic: [BTreeMap<String, String>; 2],
     /// What the operator should hear about them.
     pub warnings: Vec<String>,
     pub not_enforced: Vec<String>,
@@ -86,6 +91,10 @@ impl Values {
         Ok(values)
     }
 
+    pub fn with_dynamic(&self, dynamic: [BTreeMap<String, String>; 2]) -> Values {
+        Values { given: self.given.clone(), dynamic, ..Values::default() }
+    }
+
     /// Where `setting` has a value on this broker, the deciding place first.
     pub fn layers(&self, setting: &Setting) -> Vec<Layer> {
         let name = setting.broker_name.or(setting.topic_name).unwrap_or_default();
@@ -93,7 +102,9 @@ impl Values {
         let given = [(name, 1)].into_iter().chain(synonyms).filter_map(|(name, factor)| {
             self.given.get(name).map(|value| Layer { factor, ..Layer::new(name, Source::Broker, value) })
         });
-        given.chain(setting.default.map(|value| Layer::new(name, Source::Default, value))).collect()
+        let dynamic = self.dynamic.iter().zip([Source::DynamicBroker, Source::DynamicDefault]);
+        let dynamic = dynamic.filter_map(|(values, source)| Some(Layer::new(name, source, values.get(name)?)));
+        dynamic.chain(given).chain(setting.default.map(|value| Layer::new(name, Source::Default, value))).collect()
     }
 
     pub(super) fn is_given(&self, name: &str) -> bool {

@@ -10,11 +10,11 @@ use super::command::{Command, Outcome, Restart};
 use super::contacts::Liveness;
 use super::messages::{Answer, Request};
 use super::quorum::{MemberChange, Term};
-use super::reassignments::under_replicated_offsets;
+use super::reassignments::under_replicated;
 use super::rejection::Rejection;
 use super::service::Controller;
 use crate::metadata::{Image, Record};
-use crate::types::{NodeId, StartId, TopicId};
+use crate::types::{COORDINATOR_TOPICS, NodeId, StartId, TopicId};
 
 impl Controller {
     pub(super) async fn answer(self: &Arc<Self>, from: NodeId, request: Request) -> Result<Answer, Rejection> {
@@ -75,7 +75,7 @@ impl Controller {
         let alive = contacts.statuses().filter(|(id, _)| contacts.liveness(*id) == Liveness::Alive);
         let alive: BTreeMap<NodeId, StartId> = alive.map(|(id, status)| (id, status.start)).chain([own]).collect();
         let mut change = Change::new(&self.quorum.image(), &self.setup.config, alive);
-        change.set_default_min_isr(change.config.cluster.min_isr);
+        change.settle_default_min_isr();
         change
     }
 
@@ -175,7 +175,7 @@ impl Controller {
         self.is_controller(&view)
             && (view.is_joint
                 || !self.dead_brokers(&image).is_empty()
-                || !under_replicated_offsets(&image, config.offsets_replication_factor).1.is_empty())
+                || COORDINATOR_TOPICS.iter().any(|topic| !under_replicated(&image, topic, config).1.is_empty()))
     }
 
     async fn restore_order(&self) -> Result<(), Rejection> {
@@ -184,7 +184,7 @@ impl Controller {
         let mut change = self.change();
         let dead = self.dead_brokers(&change.image);
         dead.iter().for_each(|id| change.set_fenced(*id, true));
-        change.grow_offsets_topic()?;
+        COORDINATOR_TOPICS.iter().try_for_each(|topic| change.grow_internal_topic(topic))?;
         self.quorum.write(term, change.records).await?;
         dead.iter().for_each(|id| tracing::warn!("fenced broker {id}, which has stopped or is out of reach"));
         // An earlier controller was interrupted between the two steps of a change of voters.

@@ -36,7 +36,7 @@ impl<'a> Change<'a> {
             Command::CreateTopic(topic) => return self.create_topic(topic),
             Command::CreatePartitions { topic, count, manual } => self.create_partitions(&topic, count, manual)?,
             Command::DeleteTopic(id) => self.delete_topic(id)?,
-            Command::AlterConfigs { resource, edits } => self.alter_configs(resource, edits)?,
+            Command::AlterConfigs { resource, edits, replaces } => self.alter_configs(resource, edits, replaces)?,
             Command::AllocateProducerIds => return Ok(Outcome::ProducerIds(self.allocate_producer_ids())),
             Command::Register(registration) => self.register(registration)?,
             Command::SetFenced { broker, epoch, fenced } => self.request_fencing(broker, epoch, fenced)?,

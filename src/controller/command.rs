@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Overrides;
+use crate::config::{Overrides, Scope};
 use crate::metadata::LogEnd;
 use crate::types::{Endpoint, LeaderEpoch, NodeId, PartitionId, StartId, TopicId};
 
@@ -21,6 +21,8 @@ pub enum Command {
     AlterConfigs {
         resource: Resource,
         edits: Vec<(String, Edit)>,
+        /// The edits start from nothing.
+        replaces: bool,
     },
     AllocateProducerIds,
     Register(Registration),
@@ -82,6 +84,18 @@ pub struct NewTopic {
 pub enum Resource {
     Topic(String),
     Group(String),
+    /// One, or all.
+    Broker(Option<NodeId>),
+}
+
+impl Resource {
+    pub fn scope(&self) -> Scope {
+        match self {
+            Resource::Topic(_) => Scope::Topic,
+            Resource::Group(_) => Scope::Group,
+            Resource::Broker(_) => Scope::Broker,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

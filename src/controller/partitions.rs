@@ -2,6 +2,7 @@
 
 use super::change::Change;
 use super::command::Proposal;
+use super::configs::UNCLEAN;
 use super::leadership::Draft;
 use super::rejection::Rejection;
 use crate::metadata::{LogEnd, PartitionState, Record, Topic};
@@ -15,12 +16,13 @@ impl Change<'_> {
         before: &PartitionState,
         edit: impl FnOnce(&mut Draft<'_>) -> Result<(), Rejection>,
     ) -> Result<Option<PartitionState>, Rejection> {
-        let unclean = topic.overrides.get("unclean.leader.election.enable");
+        let unclean =
+            topic.overrides.get(UNCLEAN).map(|value| value == "true").or_else(|| self.dynamic_default(UNCLEAN));
         let mut draft = Draft {
             state: before.clone(),
             image: &self.image,
             configured_min_isr: self.image.configured_min_isr(topic),
-            allows_unclean: unclean.map_or(self.config.cluster.unclean_elections, |value| value == "true"),
+            allows_unclean: unclean.unwrap_or(self.config.cluster.unclean_elections),
         };
         edit(&mut draft)?;
         draft.finish_reassignment();
@@ -127,12 +129,5 @@ impl Change<'_> {
                 }
             }
         })
-    }
-
-    pub(super) fn set_default_min_isr(&mut self, count: Option<usize>) {
-        if self.image.default_min_isr() != count {
-            self.push(Record::DefaultMinIsr(count));
-            self.edit_all(|state| state.leader.is_some(), |draft| draft.set_isr(draft.state.isr.clone()));
-        }
     }
 }

@@ -3,8 +3,9 @@
 use super::change::Change;
 use super::leadership::Draft;
 use super::rejection::Rejection;
+use crate::config::ClusterConfig;
 use crate::metadata::{Image, Reassignment, min_isr};
-use crate::types::{CONSUMER_OFFSETS_TOPIC, NodeId, PartitionId};
+use crate::types::{NodeId, PartitionId};
 
 impl Draft<'_> {
     pub fn finish_reassignment(&mut self) {
@@ -42,10 +43,10 @@ impl Draft<'_> {
     }
 }
 
-/// How many replicas the offsets topic should have by now, and its partitions that have fewer.
-pub fn under_replicated_offsets(image: &Image, wanted: usize) -> (usize, Vec<PartitionId>) {
-    let factor = wanted.min(image.brokers().filter(|broker| !broker.fenced).count());
-    let partitions = image.topic_named(CONSUMER_OFFSETS_TOPIC).into_iter().flat_map(|topic| {
+/// How many replicas an internal topic should have by now, and its partitions that have fewer.
+pub fn under_replicated(image: &Image, topic: &str, config: &ClusterConfig) -> (usize, Vec<PartitionId>) {
+    let factor = config.internal_replication_factor(topic).min(image.brokers().filter(|broker| !broker.fenced).count());
+    let partitions = image.topic_named(topic).into_iter().flat_map(|topic| {
         let short =
             (0..).zip(&topic.partitions).filter(|(_, it)| it.reassignment.is_none() && it.replicas.len() < factor);
         short.map(|(index, _)| PartitionId { topic: topic.id, index })
@@ -76,10 +77,9 @@ impl Change<'_> {
         })
     }
 
-    /// Gives the offsets topic more replicas, if it was created when the cluster had fewer brokers.
-    pub(super) fn grow_offsets_topic(&mut self) -> Result<(), Rejection> {
-        let (factor, partitions) =
-            under_replicated_offsets(&self.image, self.config.cluster.offsets_replication_factor);
+    /// Gives an internal topic more replicas, if it was created when the cluster had fewer brokers.
+    pub(super) fn grow_internal_topic(&mut self, topic: &str) -> Result<(), Rejection> {
+        let (factor, partitions) = under_replicated(&self.image, topic, &self.config.cluster);
         let existing = partitions.iter().filter_map(|id| self.image.partition(*id)).map(|state| state.replicas.clone());
         let targets = self.place_replicas(existing.collect(), factor, &[]);
         partitions.into_iter().zip(targets).try_for_each(|(id, mut target)| {

@@ -185,7 +185,7 @@ fn creation_waits_for_listed_voters_and_the_offsets_topic_grows_with_the_cluster
     cluster.restart(2, Restart::Behind);
     assert!(matches!(cluster.create("t", 1, None), Err(Rejection::NotYet(_))));
     cluster.restart(3, Restart::Behind);
-    cluster.decide(|change| change.grow_offsets_topic()).unwrap();
+    cluster.decide(|change| change.grow_internal_topic(crate::types::CONSUMER_OFFSETS_TOPIC)).unwrap();
     assert!(cluster.skew(..1) == 0 && cluster.skew(..) == 0);
     assert_eq!(cluster.create("t", 1, None), Ok(Outcome::Created { partitions: 1, replication_factor: 3 }));
 }
@@ -248,7 +248,11 @@ fn an_unclean_election_takes_asking_for() {
     let (mut elected, mut configured) = (lost(), lost());
     elected.execute(Command::Elect { partition: elected.id(), unclean: true }).unwrap();
     configured
-        .execute(Command::AlterConfigs { resource: super::Resource::Topic("t".to_owned()), edits: setting })
+        .execute(Command::AlterConfigs {
+            resource: super::Resource::Topic("t".to_owned()),
+            replaces: false,
+            edits: setting,
+        })
         .unwrap();
     assert!([elected, configured].iter().all(|it| it.leader() == Some(3) && it.state().elr.is_empty()));
 }
@@ -324,7 +328,14 @@ fn a_snapshot_rebuilds_the_image() {
     cluster.create("t", 5, None).unwrap();
     cluster.reassign(Some(&[4, 3, 2, 1])).unwrap();
     cluster.execute(Command::AllocateProducerIds).unwrap();
-    cluster.decide(|change| change.set_default_min_isr(Some(3)));
+    for (resource, key) in [
+        (super::Resource::Broker(None), "min.insync.replicas"),
+        (super::Resource::Group("g".to_owned()), "consumer.heartbeat.interval.ms"),
+    ] {
+        let edits = vec![(key.to_owned(), Edit::Set("300".to_owned()))];
+        cluster.execute(Command::AlterConfigs { resource, edits, replaces: false }).unwrap();
+    }
+    assert_eq!(cluster.image.default_min_isr(), Some(300));
     cluster.fence(&[2]);
 
     let mut rebuilt = Image::default();

@@ -10,7 +10,7 @@ use crate::types::{NodeId, TopicId, is_internal_topic};
 
 /// In the whole cluster. Internal topics may go further, so that a full cluster still has its groups.
 pub const MAX_PARTITIONS: usize = 100_000;
-const INTERNAL_RESERVE: usize = 10_000;
+const INTERNAL_RESERVE: usize = 15_000;
 const MAX_NAME_CHARS: usize = 249;
 
 /// A topic's name becomes a directory's, so this is also what keeps clients inside the data directory.
@@ -48,7 +48,7 @@ impl Change<'_> {
         if let Some(other) = self.image.names_like(&name).find(collides) {
             return Err(Rejection::Collision(other.to_owned()));
         }
-        let partitions = self.place(placement, &[], is_internal_topic(&name))?;
+        let partitions = self.place(placement, &[], Some(name.as_str()).filter(|name| is_internal_topic(name)))?;
         let topic = Topic { id, recreated: self.image.was_deleted(&name), name: name.into(), overrides, partitions };
         let outcome = created(&topic);
         self.push(Record::CreateTopic(Arc::new(topic)));
@@ -75,7 +75,7 @@ impl Change<'_> {
             Some(lists) => Placement::Manual(lists),
             None => Placement::Automatic { partitions: added, replication_factor: Some(replicas as i16) },
         };
-        let partitions = self.place(placement, &topic.partitions, false)?;
+        let partitions = self.place(placement, &topic.partitions, None)?;
         self.push(Record::SetPartitions(topic.id, (existing as u32..).zip(partitions).collect()));
         Ok(())
     }
@@ -97,11 +97,13 @@ impl Change<'_> {
         }
     }
 
-    fn replication_factor(&self, wanted: Option<i16>, internal: bool) -> Result<usize, Rejection> {
+    fn replication_factor(&self, wanted: Option<i16>, internal: Option<&str>) -> Result<usize, Rejection> {
         let (brokers, expected) =
             (self.image.brokers().len(), self.image.expected_brokers(self.config.cluster.voters.keys()));
         let wanted = match wanted {
-            None if internal => self.config.cluster.offsets_replication_factor.min(expected) as i16,
+            None if let Some(topic) = internal => {
+                self.config.cluster.internal_replication_factor(topic).min(expected) as i16
+            }
             wanted => wanted.unwrap_or(self.config.cluster.replication_factor(expected)),
         };
         match usize::try_from(wanted) {
@@ -117,7 +119,7 @@ impl Change<'_> {
         &mut self,
         placement: Placement,
         beside: &[PartitionState],
-        internal: bool,
+        internal: Option<&str>,
     ) -> Result<Vec<PartitionState>, Rejection> {
         let count = match &placement {
             Placement::Automatic { partitions, .. } => usize::try_from(*partitions).unwrap_or(0),
@@ -126,7 +128,8 @@ impl Change<'_> {
         if count == 0 {
             return Err(Rejection::InvalidPartitions(0));
         }
-        if self.image.partition_count() + count > MAX_PARTITIONS + if internal { INTERNAL_RESERVE } else { 0 } {
+        if self.image.partition_count() + count > MAX_PARTITIONS + if internal.is_some() { INTERNAL_RESERVE } else { 0 }
+        {
             return Err(Rejection::TooManyPartitions(MAX_PARTITIONS));
         }
         let lists = match placement {

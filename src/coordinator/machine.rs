@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::types::Timestamp;
+use crate::types::{ProducerId, Timestamp};
 
 /// Deadlines use the monotonic time, and records the wall clock.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,8 @@ pub struct Stored<'a> {
     pub key: &'a [u8],
     pub value: Option<&'a [u8]>,
     pub written_at: Timestamp,
+    /// It counts only if this producer's transaction commits.
+    pub transaction: Option<ProducerId>,
 }
 
 /// A record that is malformed, or of a newer format.
@@ -35,18 +37,19 @@ pub struct Stored<'a> {
 #[error("a record is malformed, or was written by a newer release")]
 pub struct Unreadable;
 
-/// One decision's time and outcome. Its records are appended together, and no reply leaves before they and
-/// all earlier ones are committed.
+/// One decision's time and outcome. Its records are appended together, and no reply or effect leaves before
+/// they and all earlier ones are committed.
 #[derive(Debug)]
-pub struct Step<Reply> {
+pub struct Step<Reply, Effect = std::convert::Infallible> {
     pub now: Now,
     pub records: Vec<StateRecord>,
     pub replies: Vec<(Waiter, Reply)>,
+    pub effects: Vec<Effect>,
 }
 
-impl<Reply> Step<Reply> {
+impl<Reply, Effect> Step<Reply, Effect> {
     pub fn new(now: Now) -> Self {
-        Step { now, records: Vec::new(), replies: Vec::new() }
+        Step { now, records: Vec::new(), replies: Vec::new(), effects: Vec::new() }
     }
 
     pub fn reply(&mut self, waiter: Waiter, reply: Reply) {
@@ -58,8 +61,13 @@ impl<Reply> Step<Reply> {
 pub trait Machine: Send + 'static {
     /// The answer to a parked request.
     type Reply: Send + 'static;
+    /// Work for the driver. After a failover, the new machine asks again for what was not finished.
+    type Effect: Send + Sync + 'static;
 
     fn replay(&mut self, record: Stored<'_>, now: Now) -> Result<(), Unreadable>;
+
+    /// A marker has been written, or read back.
+    fn end_transaction(&mut self, _producer: ProducerId, _commits: bool) {}
 
     /// The whole log has been replayed.
     fn resume(&mut self, now: Now);
@@ -67,5 +75,5 @@ pub trait Machine: Send + 'static {
     /// When to call `expire`. It may be early, but never late.
     fn next_deadline(&self) -> Option<Instant>;
 
-    fn expire(&mut self, step: &mut Step<Self::Reply>);
+    fn expire(&mut self, step: &mut Step<Self::Reply, Self::Effect>);
 }

@@ -7,4 +7,4 @@ mod shard;
 
 pub use machine::{Machine, Now, StateRecord, Step, Stored, Unreadable, Waiter};
 pub use runtime::{Coordinator, partition_for};
-pub use shard::Unavailable;
+pub use shard::{Due, Unavailable};

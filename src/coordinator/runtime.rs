@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, mpsc};
 
 use super::machine::Machine;
-use super::shard::{Home, Shard, Unavailable};
+use super::shard::{Due, Home, Shard, Unavailable};
 use crate::replication::{Partition, Replicas};
 
 /// The partition that holds `key`: Java's string hash, as in Kafka, so that tools can find it.
@@ -25,6 +25,7 @@ pub struct Coordinator<M: Machine> {
     commit_timeout: Duration,
     new_machine: Box<dyn Fn() -> M + Send + Sync>,
     shards: RwLock<BTreeMap<i32, Slot<M>>>,
+    effects: (mpsc::UnboundedSender<Due<M>>, tokio::sync::Mutex<mpsc::UnboundedReceiver<Due<M>>>),
 }
 
 impl<M: Machine> Coordinator<M> {
@@ -34,7 +35,13 @@ impl<M: Machine> Coordinator<M> {
         commit_timeout: Duration,
         new_machine: impl Fn() -> M + Send + Sync + 'static,
     ) -> Self {
-        Coordinator { replicas, topic, commit_timeout, new_machine: Box::new(new_machine), shards: RwLock::default() }
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let (new_machine, effects) = (Box::new(new_machine), (sender, receiver.into()));
+        Coordinator { replicas, topic, commit_timeout, new_machine, shards: RwLock::default(), effects }
+    }
+
+    pub async fn next_effect(&self) -> Option<Due<M>> {
+        self.effects.1.lock().await.recv().await
     }
 
     /// The shard that holds `key`. Waits while it loads, which spares clients a retry.
@@ -75,7 +82,8 @@ impl<M: Machine> Coordinator<M> {
         self.shards.read().values().filter_map(|slot| slot.get()).for_each(|shard| shard.stop());
     }
 
-    async fn load(&self, index: i32) -> Result<Arc<Shard<M>>, Unavailable> {
+    /// The shard on one partition.
+    pub async fn load(&self, index: i32) -> Result<Arc<Shard<M>>, Unavailable> {
         if let Some(shard) =
             self.shards.read().get(&index).and_then(|slot| slot.get()).filter(|shard| shard.is_usable())
         {
@@ -93,7 +101,7 @@ impl<M: Machine> Coordinator<M> {
         };
         // Boxed, to keep this rare path out of every request's future.
         let home = Home { storage: self.replicas.storage.clone(), partition, commit_timeout: self.commit_timeout };
-        let load = || Box::pin(Shard::load(home, (self.new_machine)()));
+        let load = || Box::pin(Shard::load(home, (self.new_machine)(), self.effects.0.clone()));
         slot.get_or_try_init(load).await.cloned()
     }
 

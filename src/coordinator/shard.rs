@@ -6,16 +6,18 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
 
 use super::machine::{Machine, Now, Step, Stored, Waiter};
-use crate::record::{BatchBuilder, BatchError, MAX_DECOMPRESSED_BYTES};
+use crate::disk::Space;
+use crate::record::{BatchBuilder, BatchError, MAX_DECOMPRESSED_BYTES, Marker, ValidBatch};
 use crate::replication::{Partition, PartitionError, Receipt, WriteError};
-use crate::storage::Storage;
-use crate::types::{LeaderEpoch, Timestamp};
+use crate::storage::{AppendError, Proof, Storage};
+use crate::types::{LeaderEpoch, Producer, Timestamp};
 
 const REPLAY_STEP_BYTES: usize = 1 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// The outcome of the request is unknown, and the client should find its coordinator again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,25 @@ impl<T> Held<T> {
     }
 }
 
+/// An effect that may be performed once the records behind it are committed.
+pub struct Due<M: Machine> {
+    shard: Weak<Shard<M>>,
+    effect: M::Effect,
+    receipt: Receipt,
+}
+
+impl<M: Machine> Due<M> {
+    /// Waits for as long as its shard lasts.
+    pub async fn committed(self) -> Option<(Arc<Shard<M>>, M::Effect)> {
+        let shard = self.shard.upgrade()?;
+        while (Held { reply: (), home: shard.home.clone(), receipt: self.receipt }).release().await.is_err() {
+            shard.is_usable().then_some(())?;
+            sleep(RETRY_PAUSE).await;
+        }
+        Some((shard, self.effect))
+    }
+}
+
 struct State<M: Machine> {
     machine: M,
     parked: HashMap<Waiter, oneshot::Sender<Held<M::Reply>>>,
@@ -71,7 +92,9 @@ struct State<M: Machine> {
 /// It lasts for one leader epoch.
 pub struct Shard<M: Machine> {
     home: Arc<Home>,
-    epoch: LeaderEpoch,
+    pub epoch: LeaderEpoch,
+    itself: Weak<Shard<M>>,
+    effects: mpsc::UnboundedSender<Due<M>>,
     /// `None` once the machine is ahead of its log.
     state: Mutex<Option<State<M>>>,
     deadline: watch::Sender<Option<Instant>>,
@@ -83,7 +106,11 @@ fn now() -> Now {
 
 impl<M: Machine> Shard<M> {
     /// Replays all of the log, since a leader commits all that it holds. Replies wait until it has.
-    pub(super) async fn load(home: Home, mut machine: M) -> Result<Arc<Shard<M>>, Unavailable> {
+    pub(super) async fn load(
+        home: Home,
+        mut machine: M,
+        effects: mpsc::UnboundedSender<Due<M>>,
+    ) -> Result<Arc<Shard<M>>, Unavailable> {
         let Home { storage, partition, .. } = &home;
         let receipt = partition.receipt(storage)?;
         storage.committed(receipt.ticket).await.map_err(|_| Unavailable::Failed)?;
@@ -92,9 +119,14 @@ impl<M: Machine> Shard<M> {
             let (started, _pin) = (now(), pin);
             log.check_readable()?;
             log.each_batch(log.start_offset(), end, REPLAY_STEP_BYTES, |batch| {
+                if let Some(marker) = Marker::of(&batch.header, batch.body()) {
+                    machine.end_transaction(marker.producer.id, marker.commits);
+                    return Ok(true);
+                }
+                let transaction = batch.header.producer().map(|producer| producer.id);
                 let replayed = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |index, record| {
                     let (key, value, written_at) = (record.key.unwrap_or_default(), record.value, record.created);
-                    let replayed = machine.replay(Stored { key, value, written_at }, started);
+                    let replayed = machine.replay(Stored { key, value, written_at, transaction }, started);
                     replayed.map_err(|_| BatchError::Record { index, problem: "is malformed, or from a newer release" })
                 });
                 let place = |error| format!("{} at offset {}: {error}", log.name(), batch.header.base_offset());
@@ -107,7 +139,8 @@ impl<M: Machine> Shard<M> {
 
         let (deadline, deadlines) = watch::channel(machine.next_deadline());
         let state = Mutex::new(Some(State { machine, parked: HashMap::new(), last_waiter: 0, receipt }));
-        let shard = Arc::new(Shard { home: Arc::new(home), epoch: receipt.epoch, state, deadline });
+        let (home, epoch) = (Arc::new(home), receipt.epoch);
+        let shard = Arc::new_cyclic(|itself| Shard { home, epoch, itself: itself.clone(), effects, state, deadline });
         tokio::spawn(Shard::keep_time(Arc::downgrade(&shard), deadlines));
         Ok(shard)
     }
@@ -116,10 +149,12 @@ impl<M: Machine> Shard<M> {
         self.state.lock().is_some() && self.home.partition.leadership().is_some_and(|(epoch, _)| epoch == self.epoch)
     }
 
-    /// Fails while too few replicas are in sync, so that a write which cannot commit is not even begun.
+    /// Fails while too few replicas are in sync or the disk is full, so that a write which cannot commit is not even begun.
     pub fn check_writable(&self) -> Result<(), Unavailable> {
         let (_, has_min_isr) = self.home.partition.leadership().ok_or(Unavailable::NotCoordinator)?;
-        has_min_isr.then_some(()).ok_or(Unavailable::Failed)
+        (has_min_isr && self.home.storage.check_space(Space::Exhausted).is_ok())
+            .then_some(())
+            .ok_or(Unavailable::Failed)
     }
 
     /// Ends the machine. Its parked requests fail.
@@ -127,17 +162,69 @@ impl<M: Machine> Shard<M> {
         *self.state.lock() = None;
     }
 
-    pub fn run<T>(&self, decide: impl FnOnce(&mut M, &mut Step<M::Reply>) -> T) -> Result<Held<T>, Unavailable> {
-        self.step(|state, step| decide(&mut state.machine, step))
+    pub fn run<T>(
+        &self,
+        decide: impl FnOnce(&mut M, &mut Step<M::Reply, M::Effect>) -> T,
+    ) -> Result<Held<T>, Unavailable> {
+        self.step(&mut self.state.lock(), None, |state, step| decide(&mut state.machine, step))
+    }
+
+    /// Like `run`, with the records in a producer's transaction. If the log would refuse them, nothing is decided.
+    pub fn run_in_transaction<T>(
+        &self,
+        producer: Producer,
+        proof: Proof,
+        decide: impl FnOnce(&mut M, &mut Step<M::Reply, M::Effect>) -> T,
+    ) -> Result<Result<Held<T>, AppendError>, Unavailable> {
+        // Only this shard appends, so the answer holds for as long as the lock does.
+        let mut guard = self.state.lock();
+        match self.home.partition.log.check_admissible(producer.at(-1), None, proof) {
+            Ok(()) => {
+                self.step(&mut guard, Some((producer, proof)), |state, step| decide(&mut state.machine, step)).map(Ok)
+            }
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    pub fn end_transaction(&self, marker: Marker, proof: Proof) -> Result<Result<Receipt, AppendError>, Unavailable> {
+        self.check_writable()?;
+        let (mut guard, now) = (self.state.lock(), Timestamp::now());
+        if let Err(error) = self.home.partition.log.check_admissible(marker.producer.at(-1), Some(&marker), proof) {
+            return Ok(Err(error));
+        }
+        guard.as_mut().ok_or(Unavailable::NotCoordinator)?.machine.end_transaction(marker.producer.id, marker.commits);
+        self.append(&mut guard, marker.batch(now), proof, now).map(|state| Ok(state.receipt))
+    }
+
+    /// The machine has taken the batch into account already, so a failure ends it.
+    fn append<'a>(
+        &self,
+        guard: &'a mut Option<State<M>>,
+        batch: ValidBatch,
+        proof: Proof,
+        now: Timestamp,
+    ) -> Result<&'a mut State<M>, Unavailable> {
+        match self.home.partition.append_state(&self.home.storage, self.epoch, batch, proof, now) {
+            Ok(receipt) => {
+                let state = guard.as_mut().ok_or(Unavailable::NotCoordinator)?;
+                state.receipt = receipt;
+                Ok(state)
+            }
+            Err(error) => {
+                *guard = None;
+                // Storage has reported its own errors.
+                Err(if let WriteError::Partition(error) = error { error.into() } else { Unavailable::Failed })
+            }
+        }
     }
 
     /// For a decision that replies to its waiter, at once or in a later step.
     pub async fn park(
         &self,
-        decide: impl FnOnce(&mut M, &mut Step<M::Reply>, Waiter),
+        decide: impl FnOnce(&mut M, &mut Step<M::Reply, M::Effect>, Waiter),
     ) -> Result<M::Reply, Unavailable> {
         let (sender, receiver) = oneshot::channel();
-        let _ = self.step(|state, step| {
+        let _ = self.step(&mut self.state.lock(), None, |state, step| {
             state.last_waiter += 1;
             state.parked.insert(Waiter(state.last_waiter), sender);
             decide(&mut state.machine, step, Waiter(state.last_waiter));
@@ -146,29 +233,29 @@ impl<M: Machine> Shard<M> {
         receiver.await.map_err(|_| Unavailable::NotCoordinator)?.release().await
     }
 
-    fn step<T>(&self, decide: impl FnOnce(&mut State<M>, &mut Step<M::Reply>) -> T) -> Result<Held<T>, Unavailable> {
-        let mut guard = self.state.lock();
-        let state = guard.as_mut().ok_or(Unavailable::NotCoordinator)?;
+    fn step<T>(
+        &self,
+        guard: &mut Option<State<M>>,
+        transaction: Option<(Producer, Proof)>,
+        decide: impl FnOnce(&mut State<M>, &mut Step<M::Reply, M::Effect>) -> T,
+    ) -> Result<Held<T>, Unavailable> {
+        let mut state = guard.as_mut().ok_or(Unavailable::NotCoordinator)?;
         let mut step = Step::new(now());
-        let reply = decide(state, &mut step);
+        let (reply, now) = (decide(state, &mut step), step.now);
         if !step.records.is_empty() {
             let mut batch = BatchBuilder::default();
             step.records.iter().for_each(|record| batch.push(Some(&record.key), record.value.as_deref()));
-            let Home { storage, partition, .. } = &*self.home;
-            match partition.append_state(storage, self.epoch, batch.finish(step.now.wall, None), step.now.wall) {
-                Ok(receipt) => state.receipt = receipt,
-                Err(error) => {
-                    *guard = None;
-                    // Storage has reported its own errors.
-                    return Err(if let WriteError::Partition(error) = error {
-                        error.into()
-                    } else {
-                        Unavailable::Failed
-                    });
-                }
-            }
+            let (batch, proof) = match transaction {
+                Some((producer, proof)) => (batch.finish_in_transaction(now.wall, producer.at(-1)), proof),
+                None => (batch.finish(now.wall, None), Proof::default()),
+            };
+            state = self.append(guard, batch, proof, now.wall)?;
         }
         let receipt = state.receipt;
+        for effect in step.effects {
+            // The node is stopping if nobody takes it.
+            let _ = self.effects.send(Due { shard: self.itself.clone(), effect, receipt });
+        }
         for (waiter, reply) in step.replies {
             // Its client may be gone.
             let _ = state

@@ -29,6 +29,16 @@ pub enum Wait {
     Never,
 }
 
+/// Whether a disk that keeps a reserve has had to use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Space {
+    Ample,
+    /// Only the broker's own small writes should go on.
+    Full,
+    /// What is left is for freeing space.
+    Exhausted,
+}
+
 /// One name in a directory.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -65,6 +75,14 @@ pub trait Disk: Send + Sync {
         None
     }
 
+    /// Never waits.
+    fn fullness(&self) -> Space {
+        Space::Ample
+    }
+
+    /// Fills the reserve, if there is one and there is room for it.
+    fn replenish(&self) {}
+
     /// A whole file, or `None` if it does not exist.
     fn read(&self, path: &Path) -> io::Result<Option<Bytes>> {
         match self.open(path, Open::Existing) {
@@ -83,6 +101,11 @@ pub trait File: Send + Sync {
 
     /// The caller must hold no view past `size`.
     fn truncate(&self, size: u64) -> io::Result<()>;
+
+    /// Grows the file to `size`, and takes the space for that now.
+    fn allocate(&self, _size: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Starts writing dirty pages back, so that the syncs of several files overlap.
     fn start_sync(&self) {}

@@ -41,6 +41,7 @@ struct State {
     inodes: Vec<Inode>,
     locked: BTreeSet<PathBuf>,
     changes_left: Option<u64>,
+    capacity: Option<u64>,
 }
 
 /// An in-memory [`Disk`]. Clones share their contents.
@@ -55,12 +56,17 @@ impl Default for MemoryDisk {
 
 impl MemoryDisk {
     fn holding(inodes: Vec<Inode>) -> MemoryDisk {
-        MemoryDisk(Arc::new(Mutex::new(State { inodes, locked: BTreeSet::new(), changes_left: None })))
+        MemoryDisk(Arc::new(Mutex::new(State { inodes, locked: BTreeSet::new(), changes_left: None, capacity: None })))
     }
 
     /// Lets this many more changes and syncs succeed, and fails all later ones.
     pub fn fail_after(&self, changes: u64) {
         self.0.lock().changes_left = Some(changes);
+    }
+
+    /// Refuses from now on to hold more than this many bytes.
+    pub fn limit_to(&self, bytes: u64) {
+        self.0.lock().capacity = Some(bytes);
     }
 
     /// The disk as a new process finds it after this one is killed: nothing is lost, and nothing is synced.
@@ -119,6 +125,19 @@ fn error(kind: ErrorKind, path: &Path) -> io::Error {
 }
 
 impl State {
+    fn size_of(&self, inode: usize) -> u64 {
+        match &self.inodes[inode] {
+            Inode::File(file) => file.live.len() as u64,
+            Inode::Dir(dir) => dir.live.values().map(|inode| self.size_of(*inode)).sum(),
+        }
+    }
+
+    fn check_room(&self, inode: usize, size: u64) -> io::Result<()> {
+        let growth = size.saturating_sub(self.size_of(inode));
+        let is_full = growth > 0 && self.capacity.is_some_and(|capacity| self.size_of(ROOT) + growth > capacity);
+        if is_full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
     fn find(&self, path: &Path) -> io::Result<usize> {
         path.components().try_fold(ROOT, |at, component| match (component, &self.inodes[at]) {
             (Component::Normal(name), Inode::Dir(dir)) => {
@@ -220,6 +239,11 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
+    fn space(&self, _: &Path) -> Option<(u64, u64)> {
+        let state = self.0.lock();
+        state.capacity.map(|capacity| (capacity, capacity.saturating_sub(state.size_of(ROOT))))
+    }
+
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
         if !self.0.lock().locked.insert(path.to_owned()) {
             return Err(error(ErrorKind::WouldBlock, path));
@@ -251,6 +275,7 @@ impl File for MemoryFile {
         let mut position = position as usize;
         for part in parts.iter().filter(|part| !part.is_empty()) {
             let mut state = self.disk.change()?;
+            state.check_room(self.inode, (position + part.len()) as u64)?;
             let Versions { live: bytes, dropped, .. } = state.file(self.inode)?;
             let end = position + part.len();
             dropped.retain(|at| !(position..end).contains(at));
@@ -264,6 +289,14 @@ impl File for MemoryFile {
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.disk.change()?.file(self.inode)?.live.resize(size as usize, 0);
         Ok(())
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        let state = self.disk.0.lock();
+        // Without a limit it would only waste memory.
+        state.capacity.ok_or(ErrorKind::Unsupported.into()).and_then(|_| state.check_room(self.inode, size))?;
+        drop(state);
+        self.truncate(size)
     }
 
     fn sync(&self) -> io::Result<()> {

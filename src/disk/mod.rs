@@ -5,10 +5,12 @@ pub mod frame;
 mod interface;
 mod memory;
 mod os;
+mod reserve;
 pub mod state_file;
 mod sys;
 
-pub use interface::{BLOCK_BYTES, Disk, Entry, File, Open, Wait};
+pub use interface::{BLOCK_BYTES, Disk, Entry, File, Open, Space, Wait};
 pub use memory::MemoryDisk;
 pub use os::OsDisk;
+pub use reserve::ReservingDisk;
 pub use sys::raise_open_file_limit;

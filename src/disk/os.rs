@@ -203,6 +203,11 @@ impl File for OsFile {
         self.file.set_len(size).map_err(failed("truncate", &self.path))
     }
 
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        let allocated = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size);
+        allocated.map_err(|error| failed("grow", &self.path)(error.into()))
+    }
+
     fn start_sync(&self) {
         sys::start_writeback(&self.file);
     }

@@ -20,7 +20,6 @@ pub enum GroupError {
     InvalidSessionTimeout,
     /// It was not one of these.
     UnsupportedAssignor(String),
-    InvalidPattern(String),
     GroupFull,
     /// An id is longer than a record can hold.
     IdTooLong,

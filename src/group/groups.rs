@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::classic::MAX_GROUP_BYTES;
 use super::consumer::{Beat, Beaten, ConsumerDescription};
 use super::environment::Environment;
 use super::error::GroupError;
@@ -15,10 +16,12 @@ use crate::config::GroupConfig;
 use crate::coordinator::{Machine, Now, Stored, Unreadable, Waiter};
 use crate::fields::{MAX_STRING_BYTES, Reader};
 use crate::metadata::Image;
-use crate::types::{PartitionId, Timestamp};
+use crate::types::{PartitionId, ProducerId, Timestamp};
 
 /// The most that one step may add to the log for offsets.
 const MAX_COMMIT_BYTES: usize = 16 << 20;
+/// Above real use. It bounds the work of a join.
+const MAX_PROTOCOLS: usize = 64;
 
 struct Group {
     membership: Membership,
@@ -36,11 +39,11 @@ impl Group {
     fn delete_offsets(
         offsets: &mut Offsets,
         id: &str,
-        unwanted: impl Fn(&str, i32, &CommittedOffset) -> bool,
+        unwanted: impl Fn(&str, i32, Option<&CommittedOffset>) -> bool,
         step: &mut Step,
     ) -> bool {
         let most = MAX_COMMIT_BYTES / (id.len() + 300);
-        let found = offsets.iter().filter(|(topic, partition, offset)| unwanted(topic, *partition, offset));
+        let found = offsets.iter().filter(|(topic, partition, offset)| unwanted(topic, *partition, *offset));
         let found: Vec<(String, i32)> =
             found.take(most).map(|(topic, partition, _)| (topic.to_owned(), partition)).collect();
         for (topic, partition) in &found {
@@ -57,8 +60,9 @@ impl Group {
         let since = if is_empty { self.changed_at } else { Timestamp(i64::MIN) };
         let is_done = self.membership.subscriptions().is_none_or(|is_read| {
             let age = |offset: &CommittedOffset| now.wall.0.saturating_sub(since.max(offset.committed_at).0);
-            let has_expired =
-                |topic: &str, _, offset: &_| age(offset) >= config.offsets_retention_ms && !is_read(topic);
+            let has_expired = |topic: &str, _, offset: Option<&_>| {
+                offset.is_some_and(|it| age(it) >= config.offsets_retention_ms) && !is_read(topic)
+            };
             Group::delete_offsets(&mut self.offsets, id, has_expired, step)
         });
         if is_done {
@@ -75,6 +79,8 @@ pub struct Groups {
     groups: BTreeMap<String, Group>,
     /// It may be early, so a request that only pushes a deadline back leaves it as it is.
     deadlines: BTreeSet<(Instant, String)>,
+    /// The group, topic and partition of each offset that a producer's open transaction has written.
+    pending: BTreeMap<ProducerId, BTreeSet<(String, String, i32)>>,
 }
 
 fn check_id(id: &str) -> Result<(), GroupError> {
@@ -83,7 +89,7 @@ fn check_id(id: &str) -> Result<(), GroupError> {
 
 impl Groups {
     pub fn new(environment: Environment) -> Groups {
-        Groups { environment, groups: BTreeMap::new(), deadlines: BTreeSet::new() }
+        Groups { environment, groups: BTreeMap::new(), deadlines: BTreeSet::new(), pending: BTreeMap::new() }
     }
 
     /// Groups see topics and settings as of the newest image that they have been shown.
@@ -126,6 +132,12 @@ impl Groups {
         let joined = check_id(id).and_then(|()| {
             if too_long {
                 return Err(GroupError::IdTooLong);
+            }
+            if join.protocols.len() > MAX_PROTOCOLS {
+                return Err(GroupError::InconsistentProtocol);
+            }
+            if join.protocols.iter().map(|it| it.metadata.len()).sum::<usize>() > MAX_GROUP_BYTES {
+                return Err(GroupError::GroupFull);
             }
             if !self.environment.config.session_timeouts.contains(&join.session_timeout) {
                 return Err(GroupError::InvalidSessionTimeout);
@@ -211,6 +223,7 @@ impl Groups {
         id: &str,
         caller: Caller<'_>,
         commits: Vec<Commit<'_>>,
+        transaction: Option<ProducerId>,
         step: &mut Step,
     ) -> Result<(), GroupError> {
         if id.len() > MAX_STRING_BYTES {
@@ -218,7 +231,9 @@ impl Groups {
         }
         let partitions = commits.iter().map(|it| PartitionId { topic: it.offset.topic_id, index: it.partition });
         match self.groups.get_mut(id).map(|group| &mut group.membership) {
-            Some(Classic(group)) => group.allow_commit(caller, step.now.instant)?,
+            // A producer need not say which member it works for.
+            _ if transaction.is_some() && caller.generation < 0 && caller.member_id.is_empty() => {}
+            Some(Classic(group)) => group.allow_commit(caller, transaction.is_some(), step.now.instant)?,
             Some(Consumer(group)) => group.allow_commit(caller, partitions)?,
             None if caller.generation >= 0 => return Err(GroupError::UnknownGroup),
             None => {}
@@ -228,15 +243,24 @@ impl Groups {
         {
             return Err(GroupError::CommitTooLarge);
         }
-        let group = self.entry(id, step.now);
         for commit in commits {
             step.records.push(records::offset(id, commit.topic, commit.partition, Some(&commit.offset)));
-            group.offsets.set(commit);
+            self.set_offset(id, commit, transaction, step.now);
         }
-        if group.deadline.is_none() {
+        if self.groups.get(id).is_some_and(|group| group.deadline.is_none()) {
             self.reschedule(id);
         }
         Ok(())
+    }
+
+    fn set_offset(&mut self, id: &str, commit: Commit<'_>, transaction: Option<ProducerId>, now: Now) {
+        if let Some(producer) = transaction {
+            self.pending.entry(producer).or_default().insert((id.into(), commit.topic.to_owned(), commit.partition));
+        }
+        match self.groups.get_mut(id) {
+            Some(group) => group.offsets.set(commit, transaction),
+            None => self.entry(id, now).offsets.set(commit, transaction),
+        }
     }
 
     /// Only a KIP-848 member says who it is.
@@ -275,7 +299,8 @@ impl Groups {
         }
         let mut in_use: BTreeSet<&str> = partitions.iter().map(|(topic, _)| *topic).collect();
         group.membership.subscriptions().map(|is_read| in_use.retain(|it| is_read(it))).ok_or(GroupError::NotEmpty)?;
-        let is_unwanted = |topic: &str, index, _: &_| partitions.contains(&(topic, index)) && !in_use.contains(topic);
+        let is_unwanted =
+            |topic: &str, index, _: Option<&_>| partitions.contains(&(topic, index)) && !in_use.contains(topic);
         Group::delete_offsets(&mut group.offsets, id, is_unwanted, step);
         self.reschedule(id);
         Ok(in_use)
@@ -326,7 +351,7 @@ impl Groups {
         self.deadlines.extend(group.deadline.map(|deadline| (deadline, id.to_owned())));
     }
 
-    fn try_replay(&mut self, Stored { key, value, written_at }: Stored<'_>, now: Now) -> Option<()> {
+    fn try_replay(&mut self, Stored { key, value, written_at, transaction }: Stored<'_>, now: Now) -> Option<()> {
         let (kind, mut key) = Reader::new(key, false)?;
         let id = key.string()?;
         let group = self.entry(id, now);
@@ -336,7 +361,7 @@ impl Groups {
         }
         let (topic, partition) = (key.string()?, key.i32()?);
         match value {
-            Some(value) => group.offsets.set(records::decode_commit(topic, partition, value)?),
+            Some(value) => self.set_offset(id, records::decode_commit(topic, partition, value)?, transaction, now),
             None => group.offsets.remove(topic, partition),
         }
         Some(())
@@ -345,9 +370,19 @@ impl Groups {
 
 impl Machine for Groups {
     type Reply = Reply;
+    type Effect = std::convert::Infallible;
 
     fn replay(&mut self, record: Stored<'_>, now: Now) -> Result<(), Unreadable> {
         self.try_replay(record, now).ok_or(Unreadable)
+    }
+
+    fn end_transaction(&mut self, producer: ProducerId, commits: bool) {
+        for (id, topic, partition) in self.pending.remove(&producer).unwrap_or_default() {
+            self.groups
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|it| it.offsets.end_transaction(&topic, partition, producer, commits));
+        }
     }
 
     fn resume(&mut self, now: Now) {

@@ -14,7 +14,7 @@ mod records;
 #[cfg(test)]
 mod tests;
 
-pub use consumer::{Beat, ConsumerDescription, ConsumerView, Partitions, check_pattern};
+pub use consumer::{Beat, ConsumerDescription, ConsumerView, Partitions};
 pub use environment::Environment;
 pub use error::GroupError;
 pub use groups::Groups;

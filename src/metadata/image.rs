@@ -30,6 +30,7 @@ pub struct Image {
     next_producer_id: ProducerId,
     default_min_isr: Option<usize>,
     group_overrides: imbl::OrdMap<String, BTreeMap<String, String>>,
+    broker_overrides: imbl::OrdMap<Option<NodeId>, BTreeMap<String, String>>,
 }
 
 fn likeness(name: &str) -> String {
@@ -73,7 +74,7 @@ impl Image {
 
     /// The topics that were created, changed or deleted since `earlier`, in order.
     pub fn topics_changed_since(&self, earlier: &Image) -> Vec<TopicId> {
-        if self.default_min_isr != earlier.default_min_isr {
+        if self.default_min_isr != earlier.default_min_isr || self.broker_overrides != earlier.broker_overrides {
             return BTreeSet::from_iter(earlier.topics.keys().chain(self.topics.keys()).copied()).into_iter().collect();
         }
         let changes = earlier.topics.diff(&self.topics);
@@ -97,6 +98,11 @@ impl Image {
 
     pub fn group_overrides(&self, group: &str) -> Option<&BTreeMap<String, String>> {
         self.group_overrides.get(group)
+    }
+
+    /// For one broker, or for all.
+    pub fn broker_overrides(&self, broker: Option<NodeId>) -> Option<&BTreeMap<String, String>> {
+        self.broker_overrides.get(&broker)
     }
 
     /// The groups that have settings of their own.
@@ -160,6 +166,9 @@ impl Image {
             }
             Record::SetGroupOverrides(group, overrides) => {
                 drop(self.group_overrides.insert(group.clone(), overrides.clone()))
+            }
+            Record::SetBrokerOverrides(broker, overrides) => {
+                drop(self.broker_overrides.insert(*broker, overrides.clone()))
             }
             Record::SetOverrides(id, overrides) => {
                 let Some(topic) = self.topics.get_mut(id).map(Arc::make_mut) else { return };
@@ -232,7 +241,8 @@ impl Image {
         let producers = Record::NextProducerId(self.next_producer_id);
         let starts = self.starts.iter().map(|(id, start)| Record::NodeStarted(*id, *start));
         let groups = self.group_overrides.iter().map(|(id, it)| Record::SetGroupOverrides(id.clone(), it.clone()));
-        let rest = [producers, Record::DefaultMinIsr(self.default_min_isr)].into_iter().chain(groups);
+        let dynamic = self.broker_overrides.iter().map(|(id, it)| Record::SetBrokerOverrides(*id, it.clone()));
+        let rest = [producers, Record::DefaultMinIsr(self.default_min_isr)].into_iter().chain(groups).chain(dynamic);
         cluster.into_iter().chain(starts).chain(brokers).chain(deleted).chain(topics).chain(rest).collect()
     }
 }

@@ -61,4 +61,6 @@ pub enum Record {
     /// For topics that set none. It is here so that the controller and every leader use the same.
     DefaultMinIsr(Option<usize>),
     SetGroupOverrides(String, BTreeMap<String, String>),
+    /// For one broker, or for all.
+    SetBrokerOverrides(Option<NodeId>, BTreeMap<String, String>),
 }

@@ -12,15 +12,13 @@ use super::error::NodeError;
 use crate::api::{self, Broker};
 use crate::config::Config;
 use crate::controller::{Controller, Restart, Setup};
-use crate::coordinator::Coordinator;
-use crate::disk::{self, Disk};
-use crate::group::{Environment, Groups};
+use crate::disk::{self, Disk, ReservingDisk};
 use crate::net::{Network, Tcp};
 use crate::replication::{Replicas, Upkeep};
 use crate::server::{self, Bound, Server};
 use crate::storage::{Durability, Storage, StorageOptions, Workers};
 use crate::task::{Lane, blocking};
-use crate::types::{CONSUMER_OFFSETS_TOPIC, Endpoint, Timestamp};
+use crate::types::{Endpoint, Timestamp};
 
 /// Descriptors kept back from segments and connections, for everything else.
 const SPARE_FILES: usize = 64;
@@ -60,6 +58,8 @@ impl Node {
         network: Arc<dyn Network>,
         listeners: Vec<Bound>,
     ) -> Result<Node, NodeError> {
+        let reserve = std::path::absolute(config.log_dir.join("ottla.reserve"))?;
+        let disk: Arc<dyn Disk> = Arc::new(ReservingDisk::new(disk, reserve, config.reserve_bytes));
         let (settings, files) = (config.clone(), disk.clone());
         let data_dir = blocking(move || DataDir::claim(&*files, &settings.log_dir, settings.node_id)).await?;
         let for_clients = listeners.iter().filter(|bound| !bound.for_controller);
@@ -110,14 +110,13 @@ impl Node {
         if let Some(storage) = storage {
             let workers = Workers::spawn(storage.clone())?;
             let replicas = Arc::new(Replicas::new(config.clone(), storage, &image));
-            let upkeep = Upkeep::start(replicas.clone(), controller.clone(), network);
-            let (group_config, hosting) = (config.groups.clone(), replicas.clone());
-            let new_groups = move || Groups::new(Environment::new(group_config.clone(), hosting.image()));
-            let groups = Coordinator::new(replicas.clone(), CONSUMER_OFFSETS_TOPIC, config.commit_timeout, new_groups);
+            let upkeep = Upkeep::start(replicas.clone(), controller.clone(), network.clone());
             replicas.wait_for(|image| image.is_active(config.node_id)).await;
-            let broker = Arc::new(Broker::new(config, controller.clone(), replicas, groups, data_dir.folds_case));
-            let coordinator = broker.clone();
-            let coordinating = JoinSet::from_iter([async move { coordinator.groups.follow_leadership().await }]);
+            let broker = Arc::new(Broker::new(config, controller.clone(), replicas, network, data_dir.folds_case));
+            let (groups, transactions) = (broker.clone(), broker.clone());
+            let mut coordinating = JoinSet::from_iter([broker.clone().end_transactions()]);
+            coordinating.spawn(async move { groups.groups.follow_leadership().await });
+            coordinating.spawn(async move { transactions.transactions.follow_leadership().await });
             ready.send_replace(Some(broker.clone()));
             brokering = Some(Brokering { broker, upkeep, coordinating, workers });
         }
@@ -147,6 +146,7 @@ impl Node {
             upkeep.stop().await;
             coordinating.shutdown().await;
             broker.groups.stop();
+            broker.transactions.stop();
             blocking(move || {
                 drop(workers);
                 broker.replicas.storage.close(Timestamp::now()).map_err(NodeError::from)
@@ -166,6 +166,9 @@ fn storage_options(config: &Config, descriptors: usize) -> StorageOptions {
         journal_bytes: config.journal_bytes,
         max_open_files: descriptors.clamp(8, defaults.max_open_files),
         producer_expiration_ms: config.producer_expiration_ms,
+        retention_interval: config.retention_interval,
+        compaction_interval: config.compaction_interval,
+        key_map_bytes: config.key_map_bytes,
         ..defaults
     }
 }

@@ -3,7 +3,7 @@
 use super::compression::Codec;
 use super::error::BatchError;
 use crate::checksum;
-use crate::types::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use crate::types::{LeaderEpoch, Offset, Producer, ProducerId, Timestamp};
 
 pub const HEADER_BYTES: usize = 61;
 
@@ -26,16 +26,22 @@ const RECORD_COUNT: usize = 57;
 const FLAGS: usize = ATTRIBUTES + 1;
 const CODEC_MASK: u8 = 0x07;
 const LOG_APPEND_TIME: u8 = 0x08;
-const TRANSACTIONAL: u8 = 0x10;
-const CONTROL: u8 = 0x20;
+pub(super) const TRANSACTIONAL: u8 = 0x10;
+pub(super) const CONTROL: u8 = 0x20;
 const DELETE_HORIZON: u8 = 0x40;
 
 /// An idempotent producer's claim on a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequenced {
-    pub producer: ProducerId,
-    pub epoch: i16,
+    pub producer: Producer,
+    /// -1 in a batch that the broker writes on its behalf.
     pub first_sequence: i32,
+}
+
+impl Producer {
+    pub(crate) fn at(self, first_sequence: i32) -> Sequenced {
+        Sequenced { producer: self, first_sequence }
+    }
 }
 
 /// The first 61 bytes of a batch, known to be format 2 and to declare a possible length.
@@ -56,16 +62,23 @@ impl Header {
     }
 
     /// The sealed header for `count` encoded records, all written at `timestamp`.
-    pub(super) fn new(records: &[u8], count: i32, timestamp: Timestamp, sequenced: Option<Sequenced>) -> Header {
-        let Sequenced { producer, epoch, first_sequence } =
-            sequenced.unwrap_or(Sequenced { producer: ProducerId(-1), epoch: -1, first_sequence: -1 });
+    pub(super) fn new(
+        records: &[u8],
+        count: i32,
+        timestamp: Timestamp,
+        sequenced: Option<Sequenced>,
+        flags: u8,
+    ) -> Header {
+        let Sequenced { producer, first_sequence } =
+            sequenced.unwrap_or(Producer { id: ProducerId(-1), epoch: -1 }.at(-1));
         let mut header = Header([0; HEADER_BYTES]);
         header.set(LENGTH, ((HEADER_BYTES - LEADER_EPOCH + records.len()) as i32).to_be_bytes());
         header.set(MAGIC, [2]);
+        header.set(FLAGS, [flags]);
         header.set(LAST_OFFSET_DELTA, (count - 1).to_be_bytes());
         header.set(BASE_TIMESTAMP, timestamp.0.to_be_bytes());
-        header.set(PRODUCER_ID, producer.0.to_be_bytes());
-        header.set(PRODUCER_EPOCH, epoch.to_be_bytes());
+        header.set(PRODUCER_ID, producer.id.0.to_be_bytes());
+        header.set(PRODUCER_EPOCH, producer.epoch.to_be_bytes());
         header.set(BASE_SEQUENCE, first_sequence.to_be_bytes());
         header.set(RECORD_COUNT, count.to_be_bytes());
         header.seal(timestamp, false, records);
@@ -144,13 +157,25 @@ impl Header {
         self.0[FLAGS] & DELETE_HORIZON != 0
     }
 
+    pub fn producer(&self) -> Option<Producer> {
+        let id = ProducerId(i64::from_be_bytes(self.field(PRODUCER_ID)));
+        (id.0 >= 0).then(|| Producer { id, epoch: i16::from_be_bytes(self.field(PRODUCER_EPOCH)) })
+    }
+
     pub fn sequenced(&self) -> Option<Sequenced> {
-        let producer = ProducerId(i64::from_be_bytes(self.field(PRODUCER_ID)));
-        (producer.0 >= 0).then(|| Sequenced {
-            producer,
-            epoch: i16::from_be_bytes(self.field(PRODUCER_EPOCH)),
-            first_sequence: i32::from_be_bytes(self.field(BASE_SEQUENCE)),
-        })
+        self.producer().map(|producer| producer.at(i32::from_be_bytes(self.field(BASE_SEQUENCE))))
+    }
+
+    /// Whether compaction has taken records out of it.
+    pub fn is_compacted(&self) -> bool {
+        self.record_count() <= self.last_offset_delta()
+    }
+
+    /// Describes another body, for the same offsets. It must then be sealed.
+    pub(super) fn refit(&mut self, count: i32, codec: Codec, body: &[u8]) {
+        self.set(LENGTH, ((HEADER_BYTES - LEADER_EPOCH + body.len()) as i32).to_be_bytes());
+        self.set(RECORD_COUNT, count.to_be_bytes());
+        self.0[FLAGS] = self.0[FLAGS] & !CODEC_MASK | codec as u8;
     }
 
     /// Gives the batch its place in a log. The checksum covers neither field.

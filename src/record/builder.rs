@@ -1,6 +1,6 @@
 //! Builds the uncompressed batches that the broker itself writes.
 
-use super::batch::{Header, Sequenced};
+use super::batch::{Header, Sequenced, TRANSACTIONAL};
 use super::validate::ValidBatch;
 use crate::types::Timestamp;
 use crate::varint;
@@ -35,7 +35,15 @@ impl BatchBuilder {
     }
 
     pub fn finish(self, timestamp: Timestamp, sequenced: Option<Sequenced>) -> ValidBatch {
+        self.finish_with(timestamp, sequenced, 0)
+    }
+
+    pub fn finish_in_transaction(self, timestamp: Timestamp, sequenced: Sequenced) -> ValidBatch {
+        self.finish_with(timestamp, Some(sequenced), TRANSACTIONAL)
+    }
+
+    pub(super) fn finish_with(self, timestamp: Timestamp, sequenced: Option<Sequenced>, flags: u8) -> ValidBatch {
         assert!(!self.is_empty(), "a batch holds at least one record");
-        ValidBatch { header: Header::new(&self.body, self.count, timestamp, sequenced), body: self.body.into() }
+        ValidBatch { header: Header::new(&self.body, self.count, timestamp, sequenced, flags), body: self.body.into() }
     }
 }

@@ -1,7 +1,7 @@
-//! Decompression with a hard limit on the output, whatever the input claims.
+//! The codecs. Decompression has a hard limit on its output, whatever the input claims.
 
 use std::cell::RefCell;
-use std::io::Read;
+use std::io::{self, Read, Write};
 
 use super::lz4;
 
@@ -18,6 +18,48 @@ pub enum Codec {
     Snappy,
     Lz4,
     Zstd,
+}
+
+/// A codec, with the level for those that have levels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Compression {
+    pub codec: Codec,
+    /// `None` for the codec's default.
+    pub level: Option<i32>,
+}
+
+impl Compression {
+    pub fn of(codec: Codec) -> Compression {
+        Compression { codec, level: None }
+    }
+
+    /// In the framing that Java writes, which every client reads.
+    pub(super) fn compress(self, plain: &[u8]) -> io::Result<Vec<u8>> {
+        const XERIAL_BLOCK_BYTES: usize = 32 << 10;
+        match self.codec {
+            Codec::None => Ok(plain.to_vec()),
+            Codec::Gzip => {
+                let level = self.level.and_then(|level| level.try_into().ok()).map(flate2::Compression::new);
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level.unwrap_or_default());
+                encoder.write_all(plain).and_then(|()| encoder.finish())
+            }
+            Codec::Snappy => {
+                let (mut body, mut encoder) =
+                    ([XERIAL_MAGIC, &[0, 0, 0, 1, 0, 0, 0, 1]].concat(), snap::raw::Encoder::new());
+                for block in plain.chunks(XERIAL_BLOCK_BYTES) {
+                    let block = encoder.compress_vec(block)?;
+                    body.extend((block.len() as u32).to_be_bytes().into_iter().chain(block));
+                }
+                Ok(body)
+            }
+            Codec::Lz4 => {
+                let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, Vec::new());
+                encoder.write_all(plain).and_then(|()| Ok(encoder.finish()?))
+            }
+            Codec::Zstd => zstd::bulk::compress(plain, self.level.unwrap_or(0)),
+        }
+    }
 }
 
 pub(super) enum Failure {

@@ -16,8 +16,8 @@ pub struct Record<'a> {
     pub created: Timestamp,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// The encoded size, before any compression.
-    pub size: usize,
+    /// All of it, before any compression.
+    pub encoded: &'a [u8],
 }
 
 impl Batch<'_> {
@@ -51,9 +51,10 @@ impl Batch<'_> {
 }
 
 #[inline(always)]
-fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
+pub(super) fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
+    let start = *bytes;
     let mut fields = sized(bytes)??;
-    let size = fields.len();
+    let encoded = &start[..start.len() - bytes.len()];
     let _attributes = fields.split_off_first()?;
     let created = Timestamp(header.base_timestamp().0.wrapping_add(varint::get_i64(&mut fields)?));
     let offset = header.base_offset() + i64::from(varint::get_i32(&mut fields)?);
@@ -61,7 +62,7 @@ fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> 
     for _ in 0..u32::try_from(varint::get_i32(&mut fields)?).ok()? {
         let (_name, _value) = (sized(&mut fields)??, sized(&mut fields)?);
     }
-    fields.is_empty().then_some(Record { offset, created, key, value, size })
+    fields.is_empty().then_some(Record { offset, created, key, value, encoded })
 }
 
 /// A length and that many bytes. The outer `None` is malformed input; the inner one is null.

@@ -3,8 +3,9 @@
 use bytes::{Buf, Bytes};
 
 use super::batch::{Batch, HEADER_BYTES, Header};
-use super::compression::Codec;
+use super::compression::{Codec, Compression};
 use super::error::{BatchError, Objection};
+use super::rewrite::rebuild;
 use crate::types::{Offset, Timestamp};
 
 /// Clients tell the refused records from the rest of their batch, so up to this many are listed.
@@ -19,6 +20,8 @@ pub struct Rules {
     pub log_append_time: bool,
     pub max_ms_before: i64,
     pub max_ms_after: i64,
+    /// `None` keeps the producer's codec.
+    pub compression: Option<Compression>,
 }
 
 /// A batch that is fit to store. The header is a copy, so that it can be stamped while the body stays in the
@@ -52,12 +55,13 @@ pub fn validate(mut bytes: Bytes, rules: &Rules, now: Timestamp, budget: &mut us
 
     let (earliest, latest) = (now.0.saturating_sub(rules.max_ms_before), now.0.saturating_add(rules.max_ms_after));
     let compressed = header.codec()? != Codec::None;
-    let (mut max_timestamp, mut refused) = (Timestamp::NONE, Vec::new());
+    let recompression = rules.compression.filter(|wanted| Ok(wanted.codec) != header.codec());
+    let (mut max_timestamp, mut refused, mut plain) = (Timestamp::NONE, Vec::new(), Vec::new());
     batch.for_each_record(budget, |index, record| {
         if record.offset != Offset(index.into()) {
             return Err(BatchError::Record { index, problem: "has an offset out of sequence" });
         }
-        if compressed && record.size > rules.max_decompressed_record_bytes {
+        if compressed && record.encoded.len() > rules.max_decompressed_record_bytes {
             return Err(BatchError::Record { index, problem: "is larger than max.decompressed.message.bytes" });
         }
         let timestamp = record.created;
@@ -73,6 +77,9 @@ pub fn validate(mut bytes: Bytes, rules: &Rules, now: Timestamp, budget: &mut us
             refused.push((index, objection));
         }
         max_timestamp = max_timestamp.max(timestamp);
+        if recompression.is_some() {
+            plain.extend_from_slice(record.encoded);
+        }
         Ok(())
     })?;
     if !refused.is_empty() {
@@ -84,6 +91,11 @@ pub fn validate(mut bytes: Bytes, rules: &Rules, now: Timestamp, budget: &mut us
     } else if header.max_timestamp() != max_timestamp || header.log_append_time().is_some() {
         // Time lookups trust these fields, and some clients fill them in wrongly.
         header.seal(max_timestamp, false, batch.body());
+    }
+    if let Some(compression) = recompression {
+        let batch = rebuild(header, header.record_count(), max_timestamp, compression, &plain)?;
+        let (size, limit) = (batch.header.size(), rules.max_batch_bytes);
+        return if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(batch) };
     }
     bytes.advance(HEADER_BYTES);
     Ok(ValidBatch { header, body: bytes })
@@ -98,8 +110,10 @@ fn check_header(header: &Header) -> Result<(), &'static str> {
         Err("the batch's offset range does not match its record count")
     } else if header.is_control() || header.has_delete_horizon() {
         Err("only a broker may write control batches and delete horizons")
-    } else if header.sequenced().is_some_and(|claim| claim.first_sequence < 0 || claim.epoch < 0) {
+    } else if header.sequenced().is_some_and(|claim| claim.first_sequence < 0 || claim.producer.epoch < 0) {
         Err("the batch has a producer id but a negative sequence or epoch")
+    } else if header.is_transactional() && header.producer().is_none() {
+        Err("the batch is transactional but has no producer id")
     } else {
         Ok(())
     }
@@ -112,6 +126,7 @@ mod tests {
 
     const NOW: Timestamp = Timestamp(1_000_000);
     const RULES: Rules = Rules {
+        compression: None,
         max_batch_bytes: 1 << 20,
         max_decompressed_record_bytes: 1 << 20,
         require_keys: false,

@@ -36,7 +36,7 @@ impl From<ReadError> for PartitionError {
             ReadError::OutOfRange => PartitionError::OutOfRange,
             // Storage has reported it.
             ReadError::Offline(_) => PartitionError::Storage,
-            ReadError::WouldBlock | ReadError::Io(_) => {
+            ReadError::Retired | ReadError::WouldBlock | ReadError::Io(_) => {
                 tracing::error!("a read failed: {error}");
                 PartitionError::Storage
             }

@@ -14,10 +14,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::error::PartitionError;
 use super::partition::Partition;
-use super::reading::{self, Detour, Reader, Reading, Wanted};
+use super::reading::{self, Detour, Offsets, Reader, Reading, Wanted};
 use super::replicas::{Replicas, TopicRef};
 use super::watch::Inbox;
-use crate::types::Offset;
+use crate::storage::Aborted;
 
 #[derive(Clone, Copy, Debug)]
 pub struct FetchLimits {
@@ -31,8 +31,9 @@ pub struct FetchLimits {
 pub struct Fetched {
     pub topic: TopicRef,
     pub index: i32,
-    /// The log's start, the high watermark, and the records or why there are none.
-    pub result: Result<(Offset, Offset, Result<Bytes, Detour>), PartitionError>,
+    /// With the records, or why there are none.
+    pub result: Result<(Offsets, Result<Bytes, Detour>), PartitionError>,
+    pub aborted: Option<Vec<Aborted>>,
 }
 
 struct Entry {
@@ -41,8 +42,8 @@ struct Entry {
     wanted: Wanted,
     due: bool,
     watched: Option<Arc<Partition>>,
-    /// The log's start and the high watermark, as the client last heard them.
-    reported: Option<(Offset, Offset)>,
+    /// As the client last heard them.
+    reported: Option<Offsets>,
 }
 
 impl Entry {
@@ -147,9 +148,12 @@ impl FetchSession {
         for (&slot, reading) in self.due.iter().zip(readings) {
             let Ok(reading @ Reading { detour: None | Some(Detour::Settling), .. }) = reading else { return true };
             let reported = self.entries[slot].as_ref().and_then(|entry| entry.reported);
-            if matches!(reader, Reader::Follower { serves_consumers: true, .. })
-                && reported != Some((reading.log_start, reading.high_watermark))
-            {
+            let has_news = match reader {
+                Reader::Follower { serves_consumers: true, .. } => reported != Some(reading.offsets),
+                Reader::Follower { .. } => reported.is_some_and(|it| it.log_start != reading.offsets.log_start),
+                Reader::Consumer { .. } => false,
+            };
+            if has_news {
                 return true;
             }
             total += reading.available(reading.end);
@@ -212,18 +216,19 @@ impl FetchSession {
                 (Err(PartitionError::Deleted), TopicRef::Id(_)) => Err(PartitionError::UnknownTopicId),
                 (other, _) => other,
             };
-            let offsets = reading.as_ref().map(|it| (it.log_start, it.high_watermark)).map_err(|error| *error);
+            let offsets = reading.as_ref().map(|it| it.offsets).map_err(|error| *error);
             let records =
                 reading.as_mut().map_or(Ok(Bytes::new()), |it| it.detour.map_or(Ok(mem::take(&mut it.records)), Err));
             let has_content = !records.as_ref().is_ok_and(Bytes::is_empty);
             if mem::replace(&mut entry.reported, offsets.ok()) != offsets.ok() || offsets.is_err() || has_content {
-                let result = offsets.map(|(log_start, high_watermark)| (log_start, high_watermark, records));
-                fetched.push(Fetched { topic: entry.topic.clone(), index: entry.index, result });
+                let (result, aborted) =
+                    (offsets.map(|it| (it, records)), reading.as_mut().ok().and_then(|it| it.aborted.take()));
+                fetched.push(Fetched { topic: entry.topic.clone(), index: entry.index, result, aborted });
             }
             // A follower that is not woken by the high watermark looks again until that has caught up.
             let is_done = |it: &Reading| {
                 it.wanted.offset >= it.end.offset
-                    && (reader.waits_for_high_watermark() || it.high_watermark >= it.end.offset)
+                    && (reader.waits_for_high_watermark() || it.offsets.high_watermark >= it.end.offset)
             };
             match &mut reading {
                 _ if !lasting => {}
@@ -249,7 +254,7 @@ fn may_be_enough(reader: &Reader, readings: &[Result<Reading, PartitionError>], 
             return true;
         };
         let (end, high_watermark) = reader.horizon(&reading.partition);
-        if high_watermark > reading.high_watermark {
+        if high_watermark > reading.offsets.high_watermark {
             return true;
         }
         total += reading.available(end);

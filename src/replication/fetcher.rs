@@ -17,7 +17,7 @@ use super::follower::{self, Cut, FollowError};
 use super::partition::Partition;
 use crate::client::Connection;
 use crate::net::Network;
-use crate::storage::{Storage, Ticket};
+use crate::storage::{Keep, Storage, Ticket};
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId};
 
 const VERSION: i16 = 15;
@@ -144,6 +144,7 @@ impl Fetcher {
                 .with_current_leader_epoch(epoch.0)
                 .with_fetch_offset(end.offset.0)
                 .with_last_fetched_epoch(end.last_epoch.map_or(-1, |epoch| epoch.0))
+                .with_log_start_offset(partition.log.start_offset().0)
                 .with_partition_max_bytes(PARTITION_BYTES);
             match topics.last_mut().filter(|last| last.topic_id == topic.0) {
                 Some(last) => last.partitions.push(wanted),
@@ -189,27 +190,40 @@ impl Fetcher {
                     error_code,
                     diverging_epoch: diverging,
                     high_watermark,
+                    log_start_offset: log_start,
                     ..
                 } = data;
                 let Some(&slot) = slots.get(&PartitionId { topic: TopicId(topic.topic_id), index }) else { continue };
                 let ((partition, epoch), records) =
                     (&self.assignment.partitions[slot], data.records.unwrap_or_default());
-                if error_code != 0 {
-                    session.rest(slot);
+                let keep = if error_code == ResponseError::OffsetOutOfRange.code() && log_start >= 0 {
+                    Some(Keep::Nothing(Offset(log_start)))
+                } else if error_code != 0 {
+                    None
                 } else if diverging.end_offset >= 0 {
-                    let offset = partition.divergence(LeaderEpoch(diverging.epoch), Offset(diverging.end_offset));
-                    cuts.push((partition.clone(), Cut::Diverged { epoch: *epoch, offset }));
-                    session.rest(slot);
-                } else if let Err(error) =
-                    partition.replicate(&self.storage, *epoch, &records, Offset(high_watermark), now)
-                {
-                    if let FollowError::Batch(error) = error {
-                        tracing::warn!("the leader of {} has sent a bad batch: {error}", partition.log.name());
+                    Some(Keep::Before(partition.divergence(LeaderEpoch(diverging.epoch), Offset(diverging.end_offset))))
+                } else {
+                    match partition.replicate(
+                        &self.storage,
+                        *epoch,
+                        &records,
+                        [log_start, high_watermark].map(Offset),
+                        now,
+                    ) {
+                        Ok(has_moved) => {
+                            session.moved.extend(has_moved.then_some(slot));
+                            continue;
+                        }
+                        Err(FollowError::Overlap(offset)) => Some(Keep::Before(offset)),
+                        Err(FollowError::Batch(error)) => {
+                            tracing::warn!("the leader of {} has sent a bad batch: {error}", partition.log.name());
+                            None
+                        }
+                        Err(FollowError::Outdated | FollowError::Log(_)) => None,
                     }
-                    session.rest(slot);
-                } else if !records.is_empty() {
-                    session.moved.push(slot);
-                }
+                };
+                cuts.extend(keep.map(|keep| (partition.clone(), Cut::Ordered(*epoch, keep))));
+                session.rest(slot);
             }
         }
         cuts

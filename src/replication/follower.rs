@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::partition::{Partition, Role, State};
 use crate::metadata::LogEnd;
 use crate::record::{Batch, BatchError, ValidBatch};
-use crate::storage::{AppendError, Storage, Ticket};
+use crate::storage::{AppendError, Keep, Storage, Ticket};
 use crate::task::blocking;
 use crate::types::{LeaderEpoch, NodeId, Offset, Timestamp};
 
@@ -16,6 +16,8 @@ use crate::types::{LeaderEpoch, NodeId, Offset, Timestamp};
 pub enum FollowError {
     #[error("the answer is to an outdated fetch")]
     Outdated,
+    #[error("the leader's batch at offset {0} overlaps the log")]
+    Overlap(Offset),
     #[error(transparent)]
     Batch(#[from] BatchError),
     #[error(transparent)]
@@ -25,7 +27,8 @@ pub enum FollowError {
 /// Why a log is cut. The reason must still hold when the cut begins.
 #[derive(Clone, Copy, Debug)]
 pub enum Cut {
-    Diverged { epoch: LeaderEpoch, offset: Offset },
+    /// The leader of this epoch has said so.
+    Ordered(LeaderEpoch, Keep),
     Unassigned,
 }
 
@@ -51,15 +54,15 @@ impl Partition {
         storage.last_ticket(&self.log).ok().filter(|_| is_usable).map(|ticket| (LogEnd { last_epoch, offset }, ticket))
     }
 
-    /// Appends what the leader of `epoch` has sent.
+    /// Appends what the leader of `epoch` has sent. Returns whether either end of the log has moved.
     pub(super) fn replicate(
         &self,
         storage: &Storage,
         epoch: LeaderEpoch,
         records: &Bytes,
-        leaders_high_watermark: Offset,
+        [leaders_start, leaders_high_watermark]: [Offset; 2],
         now: Timestamp,
-    ) -> Result<(), FollowError> {
+    ) -> Result<bool, FollowError> {
         Batch::all(records).try_for_each(|batch| batch?.verify_checksum())?;
         let mut state = self.state.lock();
         if !state.follows(epoch) {
@@ -69,14 +72,23 @@ impl Partition {
             if batch.header.leader_epoch() > epoch {
                 return Err(FollowError::Outdated);
             }
-            let (options, body) = (state.options.fitting(batch.header.size()), records.slice_ref(batch.body()));
-            storage.replicate(&self.log, &ValidBatch { header: batch.header, body }, &options, now)?;
+            let (header, end) = (batch.header, self.log.end().offset);
+            let batch = match header.base_offset() {
+                base_offset if base_offset >= end => ValidBatch { header, body: records.slice_ref(batch.body()) },
+                // The leader has compacted what this log ends with, and more.
+                _ if header.record_count() == 0 && header.producer().is_none() && header.next_offset() > end => {
+                    ValidBatch::filler(end..header.next_offset(), header.leader_epoch())
+                }
+                base_offset => return Err(FollowError::Overlap(base_offset)),
+            };
+            storage.replicate(&self.log, &batch, &state.options.fitting(header.size()), now)?;
         }
+        let has_moved = storage.raise_start(&self.log, leaders_start) || !records.is_empty();
         if let Role::Follower { high_watermark, .. } = &mut state.role {
             *high_watermark = leaders_high_watermark;
         }
         self.advance(state, false);
-        Ok(())
+        Ok(has_moved)
     }
 
     /// Where to cut, given where the leader's log leaves `epoch`.
@@ -89,16 +101,15 @@ impl Partition {
     }
 
     /// Holds the role as it is until `end_cut`, so that a new leader's log is never cut.
-    fn begin_cut(&self, cut: Cut) -> Option<Offset> {
+    fn begin_cut(&self, cut: Cut) -> Option<Keep> {
         let mut state = self.state.lock();
-        let offset = match cut {
-            Cut::Diverged { epoch, offset } => state.follows(epoch).then_some(offset)?,
-            Cut::Unassigned => {
-                (matches!(state.role, Role::Unassigned) && state.truncating.is_none()).then_some(Offset(0))?
-            }
+        let keep = match cut {
+            Cut::Ordered(epoch, keep) => state.follows(epoch).then_some(keep)?,
+            Cut::Unassigned => (matches!(state.role, Role::Unassigned) && state.truncating.is_none())
+                .then_some(Keep::Nothing(Offset(0)))?,
         };
         state.truncating = Some(None);
-        Some(offset)
+        Some(keep)
     }
 
     fn end_cut(&self) {
@@ -119,13 +130,15 @@ pub(super) async fn cut(storage: Arc<Storage>, cuts: Vec<(Arc<Partition>, Cut)>)
     let work = move || {
         let begun: Vec<_> =
             cuts.iter().filter_map(|(it, cut)| Some((it, it.log.end().offset, it.begin_cut(*cut)?))).collect();
-        let logs: Vec<_> = begun.iter().map(|(partition, _, offset)| (partition.log.clone(), *offset)).collect();
+        let logs: Vec<_> = begun.iter().map(|(partition, _, keep)| (partition.log.clone(), *keep)).collect();
         // Storage has reported a failure, and takes no more writes.
         let _ = storage.truncate(&logs, Timestamp::now());
         for (partition, before, _) in begun {
             let (name, end) = (partition.log.name(), partition.log.end().offset);
-            if end < before {
-                tracing::info!("cut this node's replica of {name} from offset {before} back to {end}");
+            if end != before {
+                tracing::info!(
+                    "cut this node's replica of {name}, which ended at offset {before} and goes on from {end}"
+                );
             }
             partition.end_cut();
         }

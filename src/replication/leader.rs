@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use crate::controller::Proposal;
 use crate::metadata::{Image, PartitionState};
+use crate::storage::Bounds;
 use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 /// How long writes are held back so that followers can catch up before a handover.
@@ -24,6 +25,9 @@ struct Follower {
     caught_up: Option<Instant>,
     /// The time of its last fetch, and the leader's end then.
     last_fetch: Option<(Instant, Offset)>,
+    start: Offset,
+    /// Its broker epoch, and how far the log was purged, when it began to copy it from the origin.
+    copying: Option<(i64, Offset)>,
 }
 
 impl Follower {
@@ -99,8 +103,17 @@ impl Leader {
         self.followers.retain(|follower| state.replicas.contains(&follower.id));
         for &id in state.replicas.iter().filter(|id| **id != self.id) {
             if self.followers.iter().all(|follower| follower.id != id) {
-                let (in_isr, active_epoch, progress, caught_up, last_fetch) = Default::default();
-                self.followers.push(Follower { id, in_isr, active_epoch, progress, caught_up, last_fetch });
+                let (in_isr, active_epoch, progress, caught_up, last_fetch, start, copying) = Default::default();
+                self.followers.push(Follower {
+                    id,
+                    in_isr,
+                    active_epoch,
+                    progress,
+                    caught_up,
+                    last_fetch,
+                    start,
+                    copying,
+                });
             }
         }
         for follower in &mut self.followers {
@@ -166,6 +179,32 @@ impl Leader {
         follower.caught_up =
             follower.caught_up.max(if offset >= log_end { Some(now) } else { before.map(|(then, _)| then) });
         Some(follower.in_isr.is_none() && follower.caught_up.is_some() && self.proposal.is_none())
+    }
+
+    /// Whether a follower may go on from `offset`. One that has missed records which retention has deleted must start
+    /// anew. So must one that may have missed a tombstone or a marker, or it would keep what those undo.
+    pub fn may_continue(
+        &mut self,
+        id: NodeId,
+        broker_epoch: i64,
+        offset: Offset,
+        is_empty: bool,
+        log: &Bounds,
+    ) -> bool {
+        let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return true };
+        let copying = Some((broker_epoch, log.purged_to));
+        if offset == log.origin || is_empty {
+            follower.copying = copying;
+        }
+        offset >= log.origin && (offset >= log.purged_to || follower.copying == copying)
+    }
+
+    pub fn note_start(&mut self, id: NodeId, start: Offset) {
+        self.followers.iter_mut().filter(|follower| follower.id == id).for_each(|follower| follower.start = start);
+    }
+
+    pub fn all_start_at(&self, start: Offset) -> bool {
+        self.followers.iter().all(|follower| follower.in_isr.is_none() || follower.start >= start)
     }
 
     /// An in-sync follower among `nearby` that holds `offset`.

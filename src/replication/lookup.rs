@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use super::error::PartitionError;
 use super::partition::Partition;
-use crate::storage::{Found, Log, ReadError};
+use crate::storage::{Bounds, Found, Log, ReadError};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 
 /// What ListOffsets can ask for.
@@ -24,19 +24,21 @@ impl Partition {
         &self,
         claimed: Option<LeaderEpoch>,
         query: OffsetQuery,
+        read_committed: bool,
         searches: &Arc<Semaphore>,
     ) -> Result<Option<Found>, PartitionError> {
         let (epoch, epoch_start) =
             self.state.lock().leader(claimed).map(|leader| (leader.epoch, leader.epoch_start))?;
         self.log.check_readable()?;
-        let (pin, start, end) = (self.log.pin(), self.log.start_offset(), self.log.high_watermark());
+        let (pin, Bounds { start, last_stable, high_watermark, .. }) = (self.log.pin(), self.log.bounds());
+        let end = if read_committed { last_stable } else { high_watermark };
         // An earlier leader may have told of a later offset.
-        let settled = if end.offset < epoch_start { Err(PartitionError::NotAvailable) } else { Ok(()) };
+        let settled = if high_watermark.offset < epoch_start { Err(PartitionError::NotAvailable) } else { Ok(()) };
         let at = |offset, epoch| Some(Found { offset, timestamp: Timestamp::NONE, epoch });
         let target = match query {
             OffsetQuery::Earliest => return Ok(at(start, self.log.epoch_at(start).unwrap_or(epoch))),
-            OffsetQuery::Latest => return settled.map(|()| at(end.offset, epoch)),
-            _ if end.offset == start => return settled.map(|()| None),
+            OffsetQuery::Latest => return settled.map(|()| at(end.offset.max(start), epoch)),
+            _ if end.offset <= start => return settled.map(|()| None),
             OffsetQuery::MaxTimestamp => settled.map(|()| None)?,
             OffsetQuery::Time(target) => Some(target),
         };

@@ -9,6 +9,7 @@ mod lookup;
 mod partition;
 mod reading;
 mod replicas;
+mod topic_options;
 mod upkeep;
 mod watch;
 
@@ -16,6 +17,6 @@ pub use error::PartitionError;
 pub use fetch_session::{FetchLimits, FetchSession, Fetched};
 pub use lookup::OffsetQuery;
 pub use partition::{Partition, Receipt, WriteError};
-pub use reading::{Detour, Reader, Wanted};
-pub use replicas::{Hosted, HostedTopic, Replicas, TopicRef};
+pub use reading::{Detour, Offsets, Reader, Wanted};
+pub use replicas::{Hosted, HostedTopic, Replicas, TopicRef, settings};
 pub use upkeep::Upkeep;

@@ -14,7 +14,7 @@ use super::watch::{Signals, Watchers};
 use crate::controller::Proposal;
 use crate::metadata::Image;
 use crate::record::ValidBatch;
-use crate::storage::{AppendError, Appended, Log, LogOptions, Storage, Ticket};
+use crate::storage::{AppendError, Appended, Log, LogOptions, Proof, Storage, Ticket};
 use crate::types::{LeaderEpoch, NodeId, Offset, Timestamp};
 
 pub(super) enum Role {
@@ -191,11 +191,10 @@ impl Partition {
         storage: &Storage,
         batch: ValidBatch,
         needs_min_isr: bool,
+        proof: Proof,
         now: Timestamp,
     ) -> Result<(Appended, Receipt), WriteError> {
-        let state = self.state.lock();
-        let options = state.options;
-        self.append_with(state, storage, batch, &options, needs_min_isr, now)
+        self.append_with(self.state.lock(), storage, batch, needs_min_isr, proof, now)
     }
 
     /// For a coordinator, whose state is of one epoch, and may be of any size.
@@ -204,12 +203,12 @@ impl Partition {
         storage: &Storage,
         epoch: LeaderEpoch,
         batch: ValidBatch,
+        proof: Proof,
         now: Timestamp,
     ) -> Result<Receipt, WriteError> {
         let mut state = self.state.lock();
         state.leader(Some(epoch))?;
-        let options = state.options.fitting(batch.header.size());
-        self.append_with(state, storage, batch, &options, false, now).map(|(_, receipt)| receipt)
+        self.append_with(state, storage, batch, false, proof, now).map(|(_, receipt)| receipt)
     }
 
     fn append_with(
@@ -217,10 +216,12 @@ impl Partition {
         mut state: MutexGuard<'_, State>,
         storage: &Storage,
         batch: ValidBatch,
-        options: &LogOptions,
         needs_min_isr: bool,
+        proof: Proof,
         now: Timestamp,
     ) -> Result<(Appended, Receipt), WriteError> {
+        let options =
+            if state.options.is_internal { state.options.fitting(batch.header.size()) } else { state.options };
         let leader = state.leader(None)?;
         if !leader.takes_writes() {
             return Err(PartitionError::NotLeader.into());
@@ -229,7 +230,7 @@ impl Partition {
             return Err(PartitionError::NotEnoughReplicas.into());
         }
         let (epoch, count) = (leader.epoch, i64::from(batch.header.last_offset_delta()) + 1);
-        let (appended, ticket) = storage.append(&self.log, batch, epoch, options, now)?;
+        let (appended, ticket) = storage.append(&self.log, batch, epoch, &options, proof, now)?;
         leader.appended(appended.base_offset, Instant::now);
         drop(state);
         // Followers copy it while this node syncs it.
@@ -280,6 +281,26 @@ impl Partition {
             })
         })
         .await
+    }
+
+    /// Deletes the records before an offset, or all that are committed. Returns the log's start.
+    pub fn delete_records(&self, storage: &Storage, before: Option<Offset>) -> Result<Offset, PartitionError> {
+        let mut state = self.state.lock();
+        let high_watermark = state.leader(None)?.high_watermark;
+        self.log.check_readable()?;
+        let before = Some(before.unwrap_or(high_watermark)).filter(|it| (Offset(0)..=high_watermark).contains(it));
+        let has_moved = storage.raise_start(&self.log, before.ok_or(PartitionError::OutOfRange)?);
+        self.advance(state, has_moved);
+        Ok(self.log.start_offset())
+    }
+
+    /// Waits until the ISR starts at `start` or later.
+    pub async fn start_replicated(&self, start: Offset) -> Result<(), PartitionError> {
+        // It is rare, and takes one round trip.
+        while !self.state.lock().leader(None)?.all_start_at(start) {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+        Ok(())
     }
 
     pub(super) fn review(&self, storage: &Storage, circumstances: &Circumstances) -> Review {

@@ -7,16 +7,17 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::error::PartitionError;
+use super::leader::Leader;
 use super::partition::{Partition, Role};
 use crate::disk::Wait;
-use crate::storage::{Pin, Position, ReadError, ReadLimit, Slice};
+use crate::storage::{Aborted, Bounds, Pin, Position, ReadError, ReadLimit, Slice};
 use crate::task::blocking;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
 #[derive(Clone, Debug)]
 pub enum Reader {
     /// One that names its rack may read from a follower, and is sent to one of those `nearby`.
-    Consumer { has_rack: bool, nearby: Vec<NodeId> },
+    Consumer { read_committed: bool, has_rack: bool, nearby: Vec<NodeId> },
     /// One that `serves_consumers` must hear of a new high watermark at once. Others hear with the next answer.
     Follower { id: NodeId, broker_epoch: i64, serves_consumers: bool },
 }
@@ -28,6 +29,8 @@ pub struct Wanted {
     pub leader_epoch: Option<LeaderEpoch>,
     /// The epoch that wrote the record before `offset`.
     pub last_epoch: Option<LeaderEpoch>,
+    /// Where a follower's own log starts.
+    pub log_start: Offset,
 }
 
 /// Why a partition gives no records.
@@ -35,17 +38,26 @@ pub struct Wanted {
 pub enum Detour {
     /// The reader has records that the leader lacks. The leader's log leaves this epoch at this offset.
     Diverged(LeaderEpoch, Offset),
+    /// The follower is to drop its log, and copy the leader's from this offset.
+    Restart(Offset),
     ReadFrom(NodeId),
     /// A new leader's high watermark may be below one that the reader has seen.
     Settling,
+}
+
+/// What a reader is told of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offsets {
+    pub log_start: Offset,
+    pub last_stable: Offset,
+    pub high_watermark: Offset,
 }
 
 /// What one look at a partition found.
 pub struct Reading {
     pub partition: Arc<Partition>,
     pub wanted: Wanted,
-    pub log_start: Offset,
-    pub high_watermark: Offset,
+    pub offsets: Offsets,
     /// How far this reader may read.
     pub end: Position,
     pub detour: Option<Detour>,
@@ -55,16 +67,23 @@ pub struct Reading {
     /// What the reader was waiting on when the partition was last watched.
     pub seen: (Position, Offset),
     pub records: Bytes,
+    /// Only for a reader of committed records.
+    pub aborted: Option<Vec<Aborted>>,
     start_bytes: u64,
 }
 
 impl Reader {
     /// How far it may read, and the high watermark if it waits for that too.
     pub(super) fn horizon(&self, partition: &Partition) -> (Position, Offset) {
+        self.horizon_in(&partition.log.bounds())
+    }
+
+    fn horizon_in(&self, bounds: &Bounds) -> (Position, Offset) {
         match self {
-            Reader::Consumer { .. } => (partition.log.high_watermark(), Offset(0)),
-            Reader::Follower { serves_consumers: false, .. } => (partition.log.end(), Offset(0)),
-            Reader::Follower { .. } => (partition.log.end(), partition.log.high_watermark().offset),
+            Reader::Consumer { read_committed: true, .. } => (bounds.last_stable, Offset(0)),
+            Reader::Consumer { .. } => (bounds.high_watermark, Offset(0)),
+            Reader::Follower { serves_consumers: false, .. } => (bounds.end, Offset(0)),
+            Reader::Follower { .. } => (bounds.end, bounds.high_watermark.offset),
         }
     }
 
@@ -78,9 +97,17 @@ impl Reader {
         log.check_readable()?;
         let (version, pin, mut detour) = (partition.version(), log.pin(), None);
         let is_in_sync_follower = matches!(state.role, Role::Follower { in_sync: true, .. });
-        match (self, state.leader(wanted.leader_epoch)) {
+        let mut leader = state.leader(wanted.leader_epoch);
+        let origin = match (self, &mut leader) {
+            (&Reader::Follower { id, broker_epoch, .. }, Ok(leader)) => {
+                restart(leader, (id, broker_epoch), partition, wanted)
+            }
+            _ => None,
+        };
+        match (self, leader) {
             (Reader::Consumer { has_rack: true, .. }, Err(PartitionError::NotLeader)) if is_in_sync_follower => {}
             (_, Err(error)) => return Err(error),
+            _ if let Some(origin) = origin => detour = Some(Detour::Restart(origin)),
             (_, Ok(_)) if let Some(diverged) = divergence(partition, wanted) => detour = Some(diverged),
             (Reader::Consumer { nearby, .. }, Ok(leader)) => {
                 // It has nothing more to give, and the client should look for its successor.
@@ -92,9 +119,7 @@ impl Reader {
             }
             (&Reader::Follower { id, broker_epoch, .. }, Ok(leader)) => {
                 let log_end = log.end().offset;
-                if wanted.offset > log_end || (wanted.last_epoch.is_none() && wanted.offset > log.start_offset()) {
-                    return Err(PartitionError::OutOfRange);
-                }
+                leader.note_start(id, wanted.log_start);
                 let is_review_due = leader.fetched(id, broker_epoch, wanted.offset, log_end, Instant::now());
                 if is_review_due.ok_or(PartitionError::NotLeader)? {
                     partition.signals.review_due.notify_one();
@@ -102,24 +127,41 @@ impl Reader {
                 partition.advance(state, false);
             }
         }
-        let (seen, log_start, records) = (self.horizon(partition), log.start_offset(), Bytes::new());
-        let high_watermark =
-            if let Reader::Consumer { .. } = self { seen.0.offset } else { log.high_watermark().offset };
-        let (partition, end) = (partition.clone(), seen.0);
+        let bounds = log.bounds();
+        if matches!(self, Reader::Consumer { .. }) && detour.is_none() && wanted.offset < bounds.start {
+            return Err(PartitionError::OutOfRange);
+        }
+        let (log_start, seen) = (bounds.start, self.horizon_in(&bounds));
+        let [last_stable, high_watermark] = [bounds.last_stable, bounds.high_watermark].map(|it| it.offset);
         Ok(Reading {
-            partition,
+            partition: partition.clone(),
             wanted,
-            log_start,
-            high_watermark,
-            end,
+            offsets: Offsets { log_start, last_stable: last_stable.max(log_start).min(high_watermark), high_watermark },
+            end: seen.0,
             detour,
             version,
             _pin: detour.is_none().then_some(pin),
             seen,
-            records,
-            start_bytes: end.bytes,
+            records: Bytes::new(),
+            aborted: matches!(self, Reader::Consumer { read_committed: true, .. }).then(Vec::new),
+            start_bytes: seen.0.bytes,
         })
     }
+}
+
+/// The origin of the log, if a follower cannot go on from where it is.
+fn restart(
+    leader: &mut Leader,
+    (id, broker_epoch): (NodeId, i64),
+    partition: &Partition,
+    wanted: Wanted,
+) -> Option<Offset> {
+    let (bounds, is_empty) = (partition.log.bounds(), wanted.last_epoch.is_none());
+    if wanted.offset < bounds.cleaned_to {
+        partition.log.note_copying();
+    }
+    let fits = !is_empty || wanted.offset <= bounds.high_watermark.offset;
+    (!fits || !leader.may_continue(id, broker_epoch, wanted.offset, is_empty, &bounds)).then_some(bounds.origin)
 }
 
 fn divergence(partition: &Partition, wanted: Wanted) -> Option<Detour> {
@@ -174,9 +216,13 @@ impl Pass {
                 (Err(ReadError::WouldBlock), Wait::Allowed) => log.read(wanted.offset, limit, wait),
                 (slice, _) => slice,
             };
-            self.readings.push(slice.map_err(PartitionError::from).map(|Slice { records, start_bytes }| {
+            let read = slice.and_then(|Slice { records, start_bytes }| {
+                let aborted = reading.aborted.as_ref().map(|_| log.aborted_in(wanted.offset, &records)).transpose()?;
+                Ok((records, aborted, start_bytes))
+            });
+            self.readings.push(read.map_err(PartitionError::from).map(|(records, aborted, start_bytes)| {
                 self.total_bytes += records.len();
-                Reading { records, start_bytes, _pin: None, ..reading }
+                Reading { records, aborted, start_bytes, _pin: None, ..reading }
             }));
         }
     }

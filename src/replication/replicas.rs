@@ -14,11 +14,12 @@ use tokio::time::Instant;
 
 use super::error::PartitionError;
 use super::partition::Partition;
+use super::topic_options;
 use super::watch::Signals;
-use crate::config::Config;
+use crate::config::{Config, Values};
 use crate::metadata::{Image, Topic};
 use crate::record::Rules;
-use crate::storage::{Catalog, LogOptions, Storage};
+use crate::storage::{Catalog, Storage};
 use crate::types::{NodeId, PartitionId, TopicId};
 
 type Map<K> = GenericHashMap<K, Arc<HostedTopic>, RandomState, DefaultSharedPtr>;
@@ -33,6 +34,7 @@ pub enum TopicRef {
 pub struct HostedTopic {
     pub name: Arc<str>,
     pub rules: Rules,
+    pub allows_deletion: bool,
     /// `None` where this node has never had a replica.
     partitions: Vec<Option<Arc<Partition>>>,
 }
@@ -87,6 +89,13 @@ impl Hosted {
     }
 }
 
+/// A node's settings, with those that have been changed while the cluster runs.
+pub fn settings(config: &Config, image: &Image) -> Values {
+    config.values.with_dynamic(
+        [Some(config.node_id), None].map(|broker| image.broker_overrides(broker).cloned().unwrap_or_default()),
+    )
+}
+
 pub struct Replicas {
     pub(super) config: Arc<Config>,
     pub storage: Arc<Storage>,
@@ -114,8 +123,9 @@ impl Replicas {
             deleted: image.deleted_topics().collect(),
             deletions_forgotten: image.may_have_forgotten_deletions(),
         };
+        let values = settings(config, image);
         for topic in image.topics() {
-            let interval = config.values.topic(&topic.overrides).index_interval_bytes;
+            let interval = values.topic(&topic.overrides).index_interval_bytes;
             catalog.has_held_any |=
                 !is_new && topic.partitions.iter().any(|state| state.replicas.contains(&config.node_id));
             let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId { topic: topic.id, index });
@@ -174,8 +184,9 @@ impl Replicas {
                 .flat_map(|(_, partitions)| partitions.iter())
                 .for_each(|partition| partition.assign(image, None, now));
         }
+        let values = settings(&self.config, image);
         for topic in changed.iter().filter_map(|id| image.topic(*id)) {
-            let updated = Arc::new(self.host(image, topic, hosted.by_id.get(&topic.id), now));
+            let updated = Arc::new(self.host(image, &values, topic, hosted.by_id.get(&topic.id), now));
             let placed = updated.partitions.iter().zip(&topic.partitions);
             let shared: Arc<[_]> = placed
                 .filter(|(_, state)| state.replicas != [self.config.node_id] || state.leader.is_none())
@@ -194,24 +205,18 @@ impl Replicas {
         self.signals.review_due.notify_one();
     }
 
-    fn host(&self, image: &Arc<Image>, topic: &Topic, before: Option<&Arc<HostedTopic>>, now: Instant) -> HostedTopic {
-        let (config, node) = (self.config.values.topic(&topic.overrides), self.config.node_id);
-        let rules = Rules {
-            max_batch_bytes: config.max_message_bytes,
-            max_decompressed_record_bytes: config.max_decompressed_message_bytes,
-            require_keys: config.compacted,
-            log_append_time: config.log_append_time,
-            max_ms_before: config.timestamp_before_max_ms,
-            max_ms_after: config.timestamp_after_max_ms,
-        };
-        let options = LogOptions {
-            segment_bytes: config.segment_bytes,
-            index_interval_bytes: config.index_interval_bytes,
-            max_index_bytes: config.max_index_bytes,
-            recreated: topic.recreated,
-        };
+    fn host(
+        &self,
+        image: &Arc<Image>,
+        values: &Values,
+        topic: &Topic,
+        before: Option<&Arc<HostedTopic>>,
+        now: Instant,
+    ) -> HostedTopic {
+        let (config, node) = (values.topic(&topic.overrides), self.config.node_id);
         let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-            let id = PartitionId { topic: topic.id, index };
+            let (id, options) =
+                (PartitionId { topic: topic.id, index }, topic_options::log_options(&config, topic, index));
             let partition = before.and_then(|before| before.partition(index).ok().cloned()).or_else(|| {
                 // Recovery may have found a replica that was moved away while this node was down.
                 let is_assigned = state.replicas.contains(&node);
@@ -219,8 +224,12 @@ impl Replicas {
                     if is_assigned { self.storage.log(&topic.name, id) } else { self.storage.existing_log(id)? };
                 Some(Partition::new(log, node, options, self.signals.clone()))
             });
-            partition.inspect(|partition| partition.assign(image, Some(options), now))
+            partition.inspect(|partition| {
+                self.storage.set_policy(&partition.log, topic_options::policy(&config, topic));
+                partition.assign(image, Some(options), now);
+            })
         });
-        HostedTopic { name: topic.name.clone(), rules, partitions: partitions.collect() }
+        let (rules, allows_deletion) = (topic_options::rules(&config), config.deletes || !config.compacted);
+        HostedTopic { name: topic.name.clone(), rules, allows_deletion, partitions: partitions.collect() }
     }
 }

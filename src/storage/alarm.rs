@@ -36,6 +36,10 @@ impl Alarm {
         self.changed.notify_one();
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.state.lock().stopped
+    }
+
     /// For a simulation, which calls this instead of `wait` each time that `elapsed` has passed.
     #[cfg(test)]
     pub fn is_due_after(&self, elapsed: Duration) -> bool {
@@ -62,4 +66,6 @@ pub struct Alarms {
     pub commit: Alarm,
     pub write_behind: Alarm,
     pub checkpoint: Alarm,
+    pub retention: Alarm,
+    pub compaction: Alarm,
 }

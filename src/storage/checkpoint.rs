@@ -6,14 +6,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::compaction::Cleaning;
 use super::epochs::Epochs;
 use super::log::Position;
 use super::options::Durability;
 use super::producers::Producers;
 use super::segment::Summary;
+use super::transactions::Transactions;
+use super::version_1;
 use crate::disk::frame::{FileError, Stream};
 use crate::disk::{Disk, state_file};
-use crate::types::{Offset, PartitionId};
+use crate::types::{Offset, PartitionId, Timestamp};
 
 const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 2 };
 
@@ -34,15 +37,24 @@ pub struct LogSnapshot {
     pub damaged_segment: Option<Offset>,
     /// How far a log that failed to recover was committed, kept because the journal moves on without it.
     pub committed: Place,
+    pub origin: Position,
+    pub start: Offset,
+    pub transactions: Transactions,
+    pub cleaning: Cleaning,
 }
 
 impl LogSnapshot {
     pub fn is_empty(&self) -> bool {
-        self.segments.is_empty() && self.committed == Place::default()
+        !self.has_files() && self.origin.offset == Offset(0)
+    }
+
+    pub fn has_files(&self) -> bool {
+        !self.segments.is_empty() || self.committed > self.end()
     }
 
     pub fn end(&self) -> Place {
-        self.segments.last().map_or(Place::default(), |last| Place { segment: last.base_offset, position: last.size })
+        let first = Place { segment: self.origin.offset, position: 0 };
+        self.segments.last().map_or(first, |last| Place { segment: last.base_offset, position: last.size })
     }
 }
 
@@ -62,15 +74,9 @@ impl Checkpoint {
         root.join("ottla.checkpoint")
     }
 
-    pub fn load(disk: &dyn Disk, root: &Path) -> Result<Option<Checkpoint>, FileError> {
+    pub fn load(disk: &dyn Disk, root: &Path, now: Timestamp) -> Result<Option<Checkpoint>, FileError> {
         state_file::load_with(disk, &Checkpoint::path(root), STREAM, |version, payload| match version {
-            // It ends before the high watermarks.
-            1 => postcard::from_bytes(payload).map(|(generation, durability, logs)| Checkpoint {
-                generation,
-                durability,
-                logs,
-                high_watermarks: Vec::new(),
-            }),
+            1 => version_1::decode(payload, now),
             _ => postcard::from_bytes(payload),
         })
     }

@@ -10,13 +10,19 @@ use uuid::Uuid;
 use super::*;
 use crate::disk::frame::FileError;
 use crate::disk::{Disk, MemoryDisk, Open, Wait};
-use crate::record::{Batch, BatchBuilder, HEADER_BYTES, Sequenced, ValidBatch};
-use crate::types::{LeaderEpoch, Offset, PartitionId, ProducerId, Timestamp, TopicId};
+use crate::record::{Batch, BatchBuilder, HEADER_BYTES, ValidBatch};
+use crate::types::{LeaderEpoch, Offset, PartitionId, Producer, ProducerId, Timestamp, TopicId};
 
 const NOW: Timestamp = Timestamp(1000);
 const NAMES: [&str; 3] = ["a", "b", "c"];
-const LOG: LogOptions =
-    LogOptions { segment_bytes: 6000, index_interval_bytes: 300, max_index_bytes: 130, recreated: false };
+const LOG: LogOptions = LogOptions {
+    segment_bytes: 6000,
+    segment_ms: i64::MAX,
+    index_interval_bytes: 300,
+    max_index_bytes: 130,
+    recreated: false,
+    is_internal: false,
+};
 
 #[derive(Clone)]
 struct Modelled {
@@ -94,9 +100,10 @@ impl Run {
             builder.push(None, Some(&value));
         }
         let end = self.topics[topic].end();
-        let sequenced = Sequenced { producer: ProducerId(1), epoch: 0, first_sequence: end.0 as i32 };
+        let sequenced = Producer { id: ProducerId(1), epoch: 0 }.at(end.0 as i32);
         let mut batch = builder.finish(Timestamp(end.0 + self.rng.i64(0..30)), Some(sequenced));
-        let (appended, ticket) = storage.append(&self.log(storage, topic), batch.clone(), self.epoch, &LOG, NOW)?;
+        let (appended, ticket) =
+            storage.append(&self.log(storage, topic), batch.clone(), self.epoch, &LOG, Proof::default(), NOW)?;
         assert_eq!(appended.base_offset, end);
         batch.header.stamp(end, self.epoch);
         let model = &mut self.topics[topic];
@@ -112,7 +119,7 @@ impl Run {
         let kept = model.batches.partition_point(|(batch, _)| batch.header.next_offset() <= offset);
         model.safe = model.safe.min(kept);
         log.raise_high_watermark(offset + 3);
-        if storage.truncate(&[(log.clone(), offset)], NOW).is_err() {
+        if storage.truncate(&[(log.clone(), Keep::Before(offset))], NOW).is_err() {
             return false;
         }
         model.remembered = model.remembered.saturating_sub(model.batches.len() - kept);
@@ -171,7 +178,8 @@ impl Run {
         let count = Batch::all(&records).count();
         assert_eq!(records, wanted[..count].iter().flat_map(|batch| batch.to_vec()).collect::<Vec<u8>>());
         let looked = limit.at_least_one || limit.max_bytes >= HEADER_BYTES;
-        let bytes_before: u64 = before.iter().map(|batch| batch.header.size() as u64).sum();
+        let bytes_before =
+            Position::default().bytes + before.iter().map(|batch| batch.header.size() as u64).sum::<u64>();
         assert_eq!(start_bytes, if looked { bytes_before } else { end.bytes });
         assert!(records.len() <= limit.max_bytes || (count == 1 && limit.at_least_one));
         assert!(
@@ -218,7 +226,8 @@ impl Run {
             // What recovery serves, it has synced.
             model.safe = stored.len();
             for (batch, _) in model.batches.iter().rev().take(model.remembered) {
-                let (retried, _) = storage.append(&log, batch.clone(), self.epoch, &LOG, NOW).unwrap();
+                let (retried, _) =
+                    storage.append(&log, batch.clone(), self.epoch, &LOG, Proof::default(), NOW).unwrap();
                 assert_eq!(retried.base_offset, batch.header.base_offset());
                 assert_eq!(log.epoch_at(retried.base_offset), Some(batch.header.leader_epoch()));
             }
@@ -341,7 +350,8 @@ fn a_cut_waits_for_the_readers_of_what_it_would_remove() {
     let log = run.log(&storage, 0);
     let (end, committed) = (log.end(), log.raise_high_watermark(Offset(40)).unwrap());
     let read = |end| log.read(Offset(0), ReadLimit { end, max_bytes: 1, at_least_one: true }, Wait::Allowed).unwrap();
-    let cut = |offset| storage.truncate(&[(log.clone(), offset)], NOW).map(|()| log.end().offset).unwrap();
+    let cut =
+        |offset| storage.truncate(&[(log.clone(), Keep::Before(offset))], NOW).map(|()| log.end().offset).unwrap();
     let (for_a_follower, for_a_consumer) = (read(end), read(log.high_watermark()));
     assert_eq!(cut(committed), end.offset);
     drop(for_a_follower);

@@ -4,7 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::types::ProducerId;
+use super::producers::Fence;
+use crate::types::{Producer, ProducerId};
 
 /// Bytes that were once durable and are now wrong or gone.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,8 +34,16 @@ pub enum AppendError {
     Misplaced,
     #[error("the batch has {size} bytes, and segment.bytes is {limit}")]
     LargerThanSegment { size: u64, limit: u64 },
-    #[error("producer {producer} sent epoch {epoch} after epoch {current}")]
-    StaleProducerEpoch { producer: ProducerId, epoch: i16, current: i16 },
+    #[error("the broker's disk is full")]
+    DiskFull,
+    #[error("producer {} sent epoch {} after epoch {current}", producer.id, producer.epoch)]
+    StaleProducerEpoch { producer: Producer, current: i16 },
+    #[error("a later transaction coordinator has written to this partition")]
+    StaleCoordinator,
+    #[error("the partition is not part of the producer's transaction")]
+    Unverified(Fence),
+    #[error("producer {0} has a transaction open, but its batch is not transactional")]
+    InTransaction(ProducerId),
     #[error("producer {producer} sent sequence {sequence} where {expected} was due")]
     OutOfOrderSequence { producer: ProducerId, sequence: i32, expected: i32 },
 }
@@ -49,6 +58,9 @@ pub enum ReadError {
     Truncating,
     #[error("the offset is outside the log")]
     OutOfRange,
+    /// Never leaves storage, which reads again.
+    #[error("the segment has been replaced or deleted")]
+    Retired,
     /// Only with [`crate::disk::Wait::Never`]: repeat the read on a thread that may wait.
     #[error("the read would wait for the disk")]
     WouldBlock,

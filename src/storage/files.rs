@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::layout::{INDEX, LOG, LogDir, TIME_INDEX};
+use super::layout::{self, INDEX, LOG, LogDir, TIME_INDEX};
 use super::trust::Trust;
 use crate::disk::{Disk, File, Open, Wait};
 use crate::types::Offset;
@@ -77,6 +77,10 @@ pub struct SegmentFiles {
     /// Whether the index files are known to match their checksums.
     pub indexes_checked: AtomicBool,
     pub trust: Mutex<Trust>,
+    /// The revision in the files' names, until they are installed. Held while a name is used.
+    staged: Mutex<Option<u32>>,
+    /// Its names may lead to other files now, or to none.
+    is_retired: AtomicBool,
 }
 
 impl SegmentFiles {
@@ -91,11 +95,39 @@ impl SegmentFiles {
             anchored,
             indexes_checked,
             trust: Mutex::default(),
+            staged: Mutex::default(),
+            is_retired: AtomicBool::new(false),
         })
     }
 
+    pub fn stage(&self, revision: u32) {
+        *self.staged.lock() = Some(revision);
+    }
+
+    pub fn retired(self: Arc<Self>) -> Arc<SegmentFiles> {
+        self.is_retired.store(true, Ordering::SeqCst);
+        self
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::SeqCst)
+    }
+
+    fn path_in(&self, staged: Option<u32>, part: Part) -> PathBuf {
+        staged.into_iter().fold(self.dir.segment_file(self.base_offset, part.extension()), layout::staged)
+    }
+
     pub fn path(&self, part: Part) -> PathBuf {
-        self.dir.segment_file(self.base_offset, part.extension())
+        self.path_in(*self.staged.lock(), part)
+    }
+
+    /// Past the cache.
+    pub fn open_apart(&self, part: Part, mode: Open) -> io::Result<Arc<dyn File>> {
+        let staged = self.staged.lock();
+        let file =
+            self.dir.disk.open(&self.path_in(*staged, part), if self.is_retired() { Open::Existing } else { mode })?;
+        // Checked after opening, since the path might by then have led to another segment's file.
+        if self.dir.is_deleted() || self.is_retired() { Err(io::ErrorKind::NotFound.into()) } else { Ok(file) }
     }
 
     pub fn if_open(&self, part: Part) -> Option<Arc<dyn File>> {
@@ -108,11 +140,7 @@ impl SegmentFiles {
         if let Some(file) = self.if_open(part) {
             return Ok(file);
         }
-        let file = self.dir.disk.open(&self.path(part), mode)?;
-        // Checked after opening, since the path might by then have led to another topic's file.
-        if self.dir.is_deleted() {
-            return Err(io::ErrorKind::NotFound.into());
-        }
+        let file = self.open_apart(part, mode)?;
         if self.slots[part as usize].file.lock().replace(file.clone()).is_none() {
             self.cache.admit(self, part);
         }
@@ -137,6 +165,33 @@ impl SegmentFiles {
             Wait::Allowed => self.open(part, Open::Existing)?.view(range, wait),
             Wait::Never => self.if_open(part).ok_or(io::ErrorKind::WouldBlock)?.view(range, wait),
         }
+    }
+}
+
+/// What is done to a segment's files once a checkpoint no longer names the old ones.
+pub enum Chore {
+    Install(Arc<SegmentFiles>),
+    Remove(Arc<SegmentFiles>),
+}
+
+impl Chore {
+    /// The caller holds storage's lock on directories. Freeing a large file is slow, so that is left to the caller too,
+    /// by way of the result.
+    pub fn run(&self) -> io::Result<Option<Arc<dyn File>>> {
+        let (Chore::Install(files) | Chore::Remove(files)) = self;
+        if files.dir.is_deleted() {
+            return Ok(None);
+        }
+        let (disk, mut staged) = (&files.dir.disk, files.staged.lock());
+        let old = disk.open(&files.path_in(None, Part::Log), Open::Existing).ok();
+        for part in Part::ALL {
+            match self {
+                Chore::Install(_) => disk.rename(&files.path_in(*staged, part), &files.path_in(None, part))?,
+                Chore::Remove(_) => disk.remove(&files.path_in(None, part))?,
+            }
+        }
+        *staged = None;
+        Ok(old)
     }
 }
 

@@ -21,6 +21,19 @@ pub const DELETED: &str = "deleted";
 /// A directory that no topic claims. It is never removed.
 pub const STRAY: &str = "stray";
 
+/// A segment's file that compaction has written, until it takes the place of the old one.
+const STAGED: &str = ".cleaned";
+
+/// The final name and the revision of a staged file.
+pub fn staged_file_name(name: &str) -> Option<(&str, u32)> {
+    let (name, revision) = name.strip_suffix(STAGED)?.rsplit_once('.')?;
+    Some((name, revision.parse().ok()?))
+}
+
+pub fn staged(path: PathBuf, revision: u32) -> PathBuf {
+    path.with_added_extension(format!("{revision}{STAGED}"))
+}
+
 /// The topic and partition that a directory is named for.
 pub fn partition_dir_name(name: &str) -> Option<(&str, i32)> {
     let (topic, digits) = name.rsplit_once('-')?;

@@ -9,26 +9,50 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{LogSnapshot, Place};
+use super::compaction::Cleaning;
 use super::epochs::Epochs;
 use super::error::{AppendError, Damage};
-use super::files::{FileCache, Part, SegmentFiles, Unsynced};
+use super::files::{Chore, FileCache, Part, SegmentFiles, Unsynced};
 use super::layout::LogDir;
-use super::options::LogOptions;
+use super::options::{LogOptions, Policy};
 use super::pins::{Pin, Pins};
 use super::producers::Producers;
 use super::segment::{Segment, Summary};
+use super::transactions::Transactions;
 use crate::disk::{File, Open};
-use crate::record::{Header, ValidBatch};
+use crate::record::{Header, Marker, ValidBatch};
 use crate::types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 
 /// Past this many batches above the high watermark, it moves in larger steps.
 const MAX_BOUNDARIES: usize = 16 << 10;
 
-/// A boundary between batches, as an offset and as the bytes that come before it in the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// A boundary between batches, as an offset and as a count of bytes. Only differences between counts have a meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub offset: Offset,
     pub bytes: u64,
+}
+
+/// Compaction counts back from the log's end, and may find that recompressed batches have grown.
+impl Default for Position {
+    fn default() -> Position {
+        Position { offset: Offset(0), bytes: 1 << 56 }
+    }
+}
+
+/// A log's landmarks at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    /// Where its first segment starts. Followers copy from here.
+    pub origin: Offset,
+    /// Where it starts for consumers.
+    pub start: Offset,
+    pub cleaned_to: Offset,
+    /// A replica that ends before this may have missed a tombstone or a marker.
+    pub purged_to: Offset,
+    pub last_stable: Position,
+    pub high_watermark: Position,
+    pub end: Position,
 }
 
 /// Where a batch is. For a duplicate, where the original is.
@@ -54,6 +78,20 @@ pub(super) struct LogState {
     pub segments: Vec<Segment>,
     pub epochs: Epochs,
     pub producers: Producers,
+    pub transactions: Transactions,
+    pub cleaning: Cleaning,
+    /// Where the first segment starts, or will.
+    pub origin: Position,
+    /// The records before this are deleted, though their segment may still be there.
+    pub start: Offset,
+    /// The last segment takes no more batches.
+    pub is_sealed: bool,
+    /// Before this, a position that a reader took earlier may have the wrong count of bytes.
+    pub rewritten_to: Offset,
+    /// How often the log has been cut.
+    pub cuts: u64,
+    /// For after the next checkpoint, in order.
+    pub chores: Vec<Chore>,
     /// Everything before this is committed on this node.
     pub durable_end: Position,
     /// Everything before this is committed on the in-sync replicas.
@@ -73,23 +111,41 @@ pub(super) struct LogState {
 }
 
 impl LogState {
-    pub fn start_offset(&self) -> Offset {
-        self.segments.first().map_or(Offset(0), |first| first.summary.base_offset)
+    pub fn without_segments(snapshot: &LogSnapshot) -> LogState {
+        let LogSnapshot { epochs, producers, transactions, cleaning, origin, start, .. } = snapshot.clone();
+        LogState { epochs, producers, transactions, cleaning, origin, start, ..LogState::default() }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.end().bytes - self.origin.bytes
+    }
+
+    pub fn last_stable(&self) -> Position {
+        self.transactions.last_stable(self.high_watermark)
     }
 
     pub fn end(&self) -> Position {
         let end =
             |last: &Segment| Position { offset: last.summary.end_offset, bytes: last.start_bytes + last.summary.size };
-        self.segments.last().map(end).unwrap_or_default()
+        self.segments.last().map_or(self.origin, end)
     }
 
     /// Accounts for a batch that is now at the end of the last segment.
-    pub fn observe(&mut self, header: &Header, now: Timestamp) {
+    pub fn observe(&mut self, header: &Header, body: &[u8], now: Timestamp) {
+        let (at, marker) = (self.end(), Marker::of(header, body));
         let segment = self.segments.last_mut().expect("the caller has put the batch in a segment");
+        if segment.summary.size == 0 {
+            segment.summary.created_at = now;
+        }
         segment.summary.observe(header);
-        segment.unsynced = true;
+        (segment.summary.modified_at, segment.unsynced) = (now, true);
         self.epochs.observe(header.leader_epoch(), header.base_offset());
-        self.producers.observe(header, now);
+        self.producers.observe(header, marker.as_ref(), now);
+        self.transactions.observe(header, marker.as_ref(), at);
+        // The replica that compacted it may have purged tombstones up to here.
+        if header.is_compacted() {
+            self.cleaning.purged_to = header.next_offset();
+        }
         self.snapshot = None;
     }
 
@@ -105,6 +161,7 @@ impl LogState {
         self.durable_end = end;
         self.high_watermark = if high_watermark.offset < end.offset { high_watermark } else { end };
         self.boundaries.retain(|boundary| boundary.offset < end.offset);
+        self.transactions.settle(self.high_watermark.offset);
         if self.high_watermark != end {
             self.push_boundary();
         }
@@ -122,12 +179,14 @@ pub struct Log {
     cache: Arc<FileCache>,
     pub(super) state: Mutex<LogState>,
     pub(super) pins: Pins,
+    pub(super) policy: Mutex<Policy>,
     observer: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Log {
     pub(super) fn new(dir: LogDir, cache: Arc<FileCache>) -> Log {
-        Log { dir: Arc::new(dir), cache, state: Mutex::default(), pins: Pins::default(), observer: OnceLock::new() }
+        let (state, pins, policy, observer) = Default::default();
+        Log { dir: Arc::new(dir), cache, state, pins, policy, observer }
     }
 
     pub fn id(&self) -> PartitionId {
@@ -140,7 +199,25 @@ impl Log {
     }
 
     pub fn start_offset(&self) -> Offset {
-        self.state.lock().start_offset()
+        self.state.lock().start
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let state = self.state.lock();
+        let (Cleaning { cleaned_to, purged_to, .. }, last_stable, end) =
+            (&state.cleaning, state.last_stable(), state.end());
+        let (origin, start, high_watermark) = (state.origin.offset, state.start, state.high_watermark);
+        Bounds { origin, start, cleaned_to: *cleaned_to, purged_to: *purged_to, last_stable, high_watermark, end }
+    }
+
+    /// The bytes in its segments.
+    pub fn size(&self) -> u64 {
+        self.state.lock().size()
+    }
+
+    /// Keeps tombstones for a while longer, so that a follower can finish copying the compacted part.
+    pub fn note_copying(&self) {
+        self.state.lock().cleaning.is_being_copied = true;
     }
 
     #[cfg(test)]
@@ -169,6 +246,7 @@ impl Log {
         let passed = state.boundaries.partition_point(|boundary| boundary.offset <= limit);
         let reached = state.boundaries.drain(..passed).next_back()?;
         state.high_watermark = reached;
+        state.transactions.settle(reached.offset);
         if state.boundaries.is_empty() {
             state.boundaries.shrink_to(64);
         }
@@ -181,9 +259,9 @@ impl Log {
         (state.epochs.at(state.end().offset), state.end().offset)
     }
 
-    /// Whether the log has a directory, or will have one.
+    /// Whether the log has a directory, or anything in a checkpoint, or will have.
     pub fn exists(&self) -> bool {
-        self.dir.is_created() || !self.state.lock().segments.is_empty()
+        self.dir.is_created() || self.state.lock().end().offset > Offset(0)
     }
 
     /// The round that commits everything appended so far.
@@ -224,6 +302,14 @@ impl Log {
     pub(super) fn push_segment(&self, state: &mut LogState, summary: Summary, checkpointed: bool) {
         let files = SegmentFiles::new(self.dir.clone(), self.cache.clone(), summary.base_offset, checkpointed);
         state.segments.push(Segment::new(summary, files, state.end().bytes));
+        state.is_sealed = false;
+    }
+
+    /// For a segment that compaction is about to write.
+    pub(super) fn staged_files(&self, summary: &Summary) -> Arc<SegmentFiles> {
+        let files = SegmentFiles::new(self.dir.clone(), self.cache.clone(), summary.base_offset, true);
+        files.stage(summary.revision);
+        files
     }
 
     pub(super) fn check_writable(&self, state: &LogState) -> Result<(), AppendError> {
@@ -233,25 +319,6 @@ impl Log {
             None if state.truncating => Err(AppendError::Misplaced),
             None => Ok(()),
         }
-    }
-
-    /// Decides whether `header`'s batch may be stored. `Some` is an earlier copy of it.
-    pub(super) fn admit(
-        &self,
-        state: &LogState,
-        header: &Header,
-        options: &LogOptions,
-    ) -> Result<Option<Appended>, AppendError> {
-        self.check_writable(state)?;
-        if header.size() as u64 > options.segment_bytes {
-            return Err(AppendError::LargerThanSegment { size: header.size() as u64, limit: options.segment_bytes });
-        }
-        let original = state.producers.check(header, state.segments.is_empty() && !options.recreated)?;
-        Ok(original.map(|original| Appended {
-            base_offset: original.base_offset,
-            log_append_time: original.log_append_time,
-            log_start_offset: state.start_offset(),
-        }))
     }
 
     /// Stores a stamped batch, without ever opening or creating a file.
@@ -264,7 +331,9 @@ impl Log {
         now: Timestamp,
     ) -> io::Result<Stored> {
         let header = &batch.header;
-        if !state.segments.last().is_some_and(|active| active.summary.has_room_for(header, options)) {
+        if state.is_sealed
+            || !state.segments.last().is_some_and(|active| active.summary.has_room_for(header, options, now))
+        {
             self.push_segment(state, Summary::empty(header.base_offset(), options.index_interval_bytes), false);
         }
         let active = state.segments.last_mut().expect("one was just added if there was none");
@@ -275,7 +344,7 @@ impl Log {
         let file = worth_a_write.then(|| active.files.if_open(Part::Log)).flatten();
         active.append(batch, file.as_deref())?;
         let file = file.map(|file| (active.files.clone(), file));
-        state.observe(header, now);
+        state.observe(header, &batch.body, now);
         state.push_boundary();
         Ok(Stored { place, wants_file: worth_a_write && file.is_none(), file })
     }
@@ -320,11 +389,12 @@ impl Log {
         self.flush(end).map(drop)
     }
 
-    /// The log's state for a checkpoint, which holds once `unsynced` is synced.
+    /// The log's state for a checkpoint, which holds once `unsynced` is synced. The chores are for after it.
     pub(super) fn snapshot(
         &self,
         expire_producers_before: Timestamp,
         unsynced: &mut Unsynced,
+        chores: &mut Vec<Chore>,
     ) -> io::Result<Arc<LogSnapshot>> {
         if let Some(unchanged) = &self.state.lock().snapshot {
             return Ok(unchanged.clone());
@@ -336,13 +406,19 @@ impl Log {
             unsynced.paths.extend(used.map(|(part, _)| segment.files.path(part)));
             unsynced.add_names_of(&segment.files);
         }
-        state.producers.expire(expire_producers_before);
+        let LogState { producers, transactions, .. } = &mut *state;
+        producers.expire(expire_producers_before, |producer| transactions.open_of(producer).is_some());
+        chores.append(&mut state.chores);
         let snapshot = LogSnapshot {
             segments: state.segments.iter().map(|segment| segment.summary.clone()).collect(),
             epochs: state.epochs.clone(),
             producers: state.producers.clone(),
             damaged_segment: state.damaged_segment,
             committed: Place::default(),
+            origin: state.origin,
+            start: state.start,
+            transactions: state.transactions.clone(),
+            cleaning: state.cleaning.clone(),
         };
         Ok(state.snapshot.insert(Arc::new(snapshot)).clone())
     }

@@ -3,10 +3,12 @@
 //!
 //! [`Storage`] starts no thread and reads no clock; [`Workers`] drives it in a running node.
 
+mod admission;
 mod alarm;
 mod backlog;
 mod checkpoint;
 mod commit;
+mod compaction;
 #[cfg(test)]
 mod crash_tests;
 mod epochs;
@@ -15,6 +17,8 @@ mod files;
 mod index;
 mod journal;
 mod layout;
+#[cfg(test)]
+mod lifecycle_tests;
 mod log;
 mod options;
 mod pins;
@@ -23,21 +27,28 @@ mod read;
 mod reader;
 mod recovery;
 mod restore;
+mod retention;
 mod scan;
 mod segment;
 mod store;
+mod transactions;
 mod truncate;
 mod trust;
+mod version_1;
 mod workers;
 
+pub use admission::Proof;
 pub use commit::Ticket;
 pub use error::{AppendError, ReadError, StorageFailed};
 pub use layout::partition_dir_name;
-pub use log::{Appended, Log, Position};
-pub use options::{Durability, LogOptions, StorageOptions};
+pub use log::{Appended, Bounds, Log, Position};
+pub use options::{Compaction, Durability, LogOptions, Policy, StorageOptions};
 pub use pins::Pin;
+pub use producers::{Fence, ProducerView};
 pub use read::Found;
 pub use reader::{ReadLimit, Slice};
 pub use recovery::Catalog;
 pub use store::Storage;
+pub use transactions::Aborted;
+pub use truncate::Keep;
 pub use workers::Workers;

@@ -9,6 +9,7 @@ use super::files::Part;
 use super::log::{Log, LogState, Position};
 use super::reader::{ReadLimit, Reader, Slice, read_buffer};
 use super::segment::Segment;
+use super::transactions::Aborted;
 use crate::disk::Wait;
 use crate::record::{Batch, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
@@ -21,18 +22,37 @@ pub struct Found {
     pub epoch: LeaderEpoch,
 }
 
+fn retrying<T>(read: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> {
+    loop {
+        match read() {
+            Err(ReadError::Retired) => {}
+            result => return result,
+        }
+    }
+}
+
 impl Log {
+    /// It reads from the log's origin on, so a consumer's offset must also be checked against its start.
     pub fn read(&self, offset: Offset, limit: ReadLimit, wait: Wait) -> Result<Slice, ReadError> {
+        retrying(|| self.try_read(offset, limit, wait))
+    }
+
+    fn try_read(&self, offset: Offset, mut limit: ReadLimit, wait: Wait) -> Result<Slice, ReadError> {
         let mut state = self.state.lock();
         self.check_state(&state)?;
-        if offset < state.start_offset() || offset > state.end().offset {
+        if offset < state.origin.offset || offset > state.end().offset {
             return Err(ReadError::OutOfRange);
         }
         if offset >= limit.end.offset || (limit.max_bytes < HEADER_BYTES && !limit.at_least_one) {
             return Ok(Slice { records: Bytes::new(), start_bytes: limit.end.bytes });
         }
         let at = state.segments.partition_point(|segment| segment.summary.end_offset <= offset);
+        let rewritten_to = state.rewritten_to;
         let segment = state.segments.get_mut(at).ok_or(ReadError::OutOfRange)?;
+        // All of it is stable, so reading too far does no harm.
+        if segment.summary.end_offset <= rewritten_to {
+            limit.end.bytes = u64::MAX;
+        }
         if !segment.buffer.is_empty() {
             if offset >= segment.buffer_offset {
                 return read_buffer(segment, offset, limit).map_err(|invalid| invalid.damage(&segment.files).into());
@@ -48,6 +68,18 @@ impl Log {
         Ok(Slice { records: pin.hold(slice.records), ..slice })
     }
 
+    /// The aborted transactions that overlap `records`, which were read at `offset`.
+    pub fn aborted_in(&self, offset: Offset, records: &[u8]) -> Result<Vec<Aborted>, ReadError> {
+        let has_any = self.state.lock().transactions.has_aborted_since(offset);
+        let last = has_any.then(|| Batch::all(records).map_while(Result::ok).last()).flatten();
+        let state = self.state.lock();
+        // If retention has overtaken the read, they are forgotten.
+        if offset < state.start {
+            return Err(ReadError::OutOfRange);
+        }
+        Ok(last.map(|last| state.transactions.aborted_in(offset..last.header.next_offset())).unwrap_or_default())
+    }
+
     /// The caller holds the log's lock.
     pub(super) fn reader(&self, segment: &Segment, wait: Wait) -> Reader {
         Reader::of(segment, wait, self.pin())
@@ -55,19 +87,31 @@ impl Log {
 
     /// The first record before `end` whose time is at or after `target`. May wait for the device.
     pub fn find_by_time(&self, target: Timestamp, end: Position) -> Result<Option<Found>, ReadError> {
+        retrying(|| self.try_find_by_time(target, end))
+    }
+
+    fn try_find_by_time(&self, target: Timestamp, end: Position) -> Result<Option<Found>, ReadError> {
         let state = self.state.lock();
         self.check_state(&state)?;
-        let segment = state.segments.iter().find(|segment| segment.summary.indexes.max_timestamp >= target);
+        let start = state.start;
+        let segment = state
+            .segments
+            .iter()
+            .find(|it| it.summary.end_offset > start && it.summary.indexes.max_timestamp >= target);
         let Some(reader) = segment.map(|segment| self.reader(segment, Wait::Allowed)) else { return Ok(None) };
         drop(state);
 
         let mut found = None;
-        self.each_batch(self.settle(&reader, reader.start_for_time(target))?, end, 16 << 10, |batch| {
+        self.each_batch(self.settle(&reader, reader.start_for_time(target))?.max(start), end, 16 << 10, |batch| {
             if batch.header.max_timestamp() >= target {
                 let walked = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |_, record| {
                     let timestamp = batch.header.log_append_time().unwrap_or(record.created);
                     let (offset, epoch) = (record.offset, batch.header.leader_epoch());
-                    found = found.or((timestamp >= target).then_some(Found { offset, timestamp, epoch }));
+                    found = found.or((timestamp >= target && offset >= start).then_some(Found {
+                        offset,
+                        timestamp,
+                        epoch,
+                    }));
                     Ok(())
                 });
                 walked.map_err(io::Error::other)?;
@@ -79,40 +123,63 @@ impl Log {
 
     /// The first record before `end` that has the greatest time. May wait for the device.
     pub fn find_max_timestamp(&self, end: Position) -> Result<Option<Found>, ReadError> {
+        let max = retrying(|| self.max_timestamp(end))?;
+        if max == Timestamp::NONE { Ok(None) } else { self.find_by_time(max, end) }
+    }
+
+    fn max_timestamp(&self, end: Position) -> Result<Timestamp, ReadError> {
         let state = self.state.lock();
         self.check_state(&state)?;
-        let (whole, rest) =
-            state.segments.split_at(state.segments.partition_point(|s| s.summary.end_offset <= end.offset));
+        let start = state.start;
+        let (cut, kept) = state.segments.split_at(state.segments.partition_point(|it| it.summary.base_offset < start));
+        let (whole, rest) = kept.split_at(kept.partition_point(|it| it.summary.end_offset <= end.offset));
         let mut max =
             whole.iter().map(|segment| segment.summary.indexes.max_timestamp).max().unwrap_or(Timestamp::NONE);
+        // The first segment's own maximum may belong to a deleted record, and the last one's to an uncommitted one.
+        let mut unindexed = Vec::from_iter(cut.last().map(|segment| start..segment.summary.end_offset));
         let partial = rest.first().map(|segment| self.reader(segment, Wait::Allowed));
         drop(state);
-        // The segment's own maximum may belong to a batch that is not committed yet.
         if let Some(reader) = partial {
             let (indexed, from) = self.settle(&reader, reader.max_indexed_before(end.offset))?;
             max = max.max(indexed);
-            self.each_batch(from, end, 16 << 10, |batch| {
+            unindexed.push(from..end.offset);
+        }
+        for offsets in unindexed.into_iter().filter(|offsets| !offsets.is_empty()) {
+            self.each_batch(offsets.start, end, 16 << 10, |batch| {
                 max = max.max(batch.header.max_timestamp());
-                Ok(true)
+                Ok(batch.header.next_offset() < offsets.end)
             })?;
         }
-        if max == Timestamp::NONE { Ok(None) } else { self.find_by_time(max, end) }
+        Ok(max)
     }
 
     /// Visits the batches from `offset` to `end`, for as long as `visit` returns true. May wait for the device.
     pub fn each_batch(
         &self,
+        offset: Offset,
+        end: Position,
+        step_bytes: usize,
+        visit: impl FnMut(&Batch<'_>) -> io::Result<bool>,
+    ) -> Result<(), ReadError> {
+        self.each_batch_or(offset, end, step_bytes, || Ok(()), visit)
+    }
+
+    /// Likewise, but it stops if `go_on` fails before a step.
+    pub(super) fn each_batch_or(
+        &self,
         mut offset: Offset,
         end: Position,
         step_bytes: usize,
+        go_on: impl Fn() -> io::Result<()>,
         mut visit: impl FnMut(&Batch<'_>) -> io::Result<bool>,
     ) -> Result<(), ReadError> {
         while offset < end.offset {
+            go_on()?;
             let slice =
                 self.read(offset, ReadLimit { end, max_bytes: step_bytes, at_least_one: true }, Wait::Allowed)?;
             for batch in Batch::all(&slice.records) {
                 let batch = batch.map_err(io::Error::other)?;
-                if !visit(&batch)? {
+                if offset >= end.offset || !visit(&batch)? {
                     return Ok(());
                 }
                 offset = batch.header.next_offset();
@@ -139,6 +206,7 @@ impl Log {
     pub(super) fn settle<T>(&self, reader: &Reader, result: Result<T, ReadError>) -> Result<T, ReadError> {
         match &result {
             Err(_) if self.is_deleted() => return Err(ReadError::Deleted),
+            Err(_) if reader.files.is_retired() => return Err(ReadError::Retired),
             Err(ReadError::Offline(damage)) => self.take_offline(Some(reader.summary.base_offset), damage.clone()),
             _ => {}
         }

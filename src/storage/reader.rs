@@ -109,7 +109,7 @@ pub fn read_buffer(segment: &Segment, offset: Offset, limit: ReadLimit) -> Resul
 /// A segment's files as they were at one moment.
 pub struct Reader {
     pub summary: Summary,
-    files: Arc<SegmentFiles>,
+    pub files: Arc<SegmentFiles>,
     start_bytes: u64,
     written: u64,
     wait: Wait,
@@ -212,7 +212,7 @@ impl Reader {
         let offsets = self.index_file(Part::Index, indexes.offsets.written.bytes)?;
         let times = self.index_file(Part::TimeIndex, indexes.times.written.bytes)?;
         let (indexes, size) = indexes.rewound(&offsets, &times, end - *base_offset);
-        let mut summary = Summary { base_offset: *base_offset, end_offset: *base_offset, size, indexes };
+        let mut summary = Summary { end_offset: *base_offset, size, indexes, ..self.summary.clone() };
         while summary.end_offset < end {
             let bytes = self.view(summary.size..summary.size + HEADER_BYTES as u64)?;
             let header = Window { bytes: &bytes, start: summary.size }.header(summary.size);

@@ -45,7 +45,7 @@ pub fn recover(
             directories.insert(path.clone(), layout::read_label(&**disk, &path)?);
         }
     }
-    let mut evidence = match Checkpoint::load(&**disk, root)? {
+    let mut evidence = match Checkpoint::load(&**disk, root, now)? {
         Some(checkpoint) => gather(&**disk, root, checkpoint)?,
         None if !catalog.has_held_any => HashMap::new(),
         None => return Err(FileError::Missing(Checkpoint::path(root))),

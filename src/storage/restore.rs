@@ -36,7 +36,7 @@ pub struct Evidence {
 impl Evidence {
     /// Whether the log's directory was synced under its name, and holds data that the journal does not.
     pub fn relies_on_directory(&self) -> bool {
-        !self.snapshot.is_empty() || self.entries.iter().any(|entry| entry.bytes.is_none())
+        self.snapshot.has_files() || self.entries.iter().any(|entry| entry.bytes.is_none())
     }
 }
 
@@ -61,11 +61,11 @@ impl Restorer {
 
     pub fn restore(&mut self, log: &Log, evidence: Evidence, index_interval_bytes: u64) -> io::Result<()> {
         let Evidence { snapshot, entries, committed, high_watermark } = evidence;
+        self.finish_chores(&log.dir, &snapshot)?;
         replay(&log.dir, &entries)?;
         let sizes = if log.dir.is_created() { list(&log.dir)? } else { Sizes::new() };
 
-        let mut state =
-            LogState { epochs: snapshot.epochs.clone(), producers: snapshot.producers.clone(), ..LogState::default() };
+        let mut state = LogState::without_segments(&snapshot);
         snapshot.segments.iter().for_each(|summary| log.push_segment(&mut state, summary.clone(), true));
         let recovered = state
             .segments
@@ -90,6 +90,30 @@ impl Restorer {
             }
             Err(ReadError::Io(error)) => return Err(error),
             Err(other) => return Err(io::Error::other(other)),
+        }
+        Ok(())
+    }
+
+    /// Installs the staged files that the checkpoint names, and removes the others and the segments that it has dropped.
+    fn finish_chores(&mut self, dir: &LogDir, snapshot: &LogSnapshot) -> io::Result<()> {
+        let find = |base_offset| {
+            let place = snapshot.segments.binary_search_by_key(&base_offset, |summary| summary.base_offset);
+            place.ok().map(|place| &snapshot.segments[place])
+        };
+        let end = snapshot.segments.last().map_or(snapshot.origin.offset, |last| last.end_offset);
+        for entry in if dir.is_created() { dir.disk.list(&dir.path)? } else { Vec::new() } {
+            let (name, revision) =
+                layout::staged_file_name(&entry.name).map_or((&*entry.name, None), |(name, it)| (name, Some(it)));
+            let Some((base_offset, _)) = layout::segment_file_name(name) else { continue };
+            match (find(base_offset), revision) {
+                (Some(summary), Some(revision)) if revision == summary.revision => {
+                    dir.disk.rename(&dir.path.join(&entry.name), &dir.path.join(name))?;
+                }
+                (Some(_), None) => continue,
+                (None, None) if base_offset >= end => continue,
+                _ => dir.disk.remove(&dir.path.join(&entry.name))?,
+            }
+            self.unsynced.paths.push(dir.path.clone());
         }
         Ok(())
     }
@@ -127,21 +151,20 @@ impl Restorer {
         interval_bytes: u64,
     ) -> Result<(), ReadError> {
         let dir = &log.dir;
-        let mut stop = state
-            .segments
-            .last()
-            .map_or(Place::default(), |last| Place { segment: last.summary.base_offset, position: last.summary.size });
+        let mut stop = state.segments.last().map_or(Place { segment: state.origin.offset, position: 0 }, |last| {
+            Place { segment: last.summary.base_offset, position: last.summary.size }
+        });
         let mut cause = None;
         while let Some(&[Some(size), ..]) = sizes.get(&stop.segment) {
             if size > stop.position {
                 let file = dir.disk.open(&dir.segment_file(stop.segment, layout::LOG), Open::Existing)?;
                 let uncommitted = stop.max(committed);
-                let scanned = scan::scan(&*file, stop.position..size, state.end().offset, |header| {
+                let scanned = scan::scan(&*file, stop.position..size, state.end().offset, |batch| {
                     if stop.position == 0 {
                         log.push_segment(state, Summary::empty(stop.segment, interval_bytes), false);
                     }
-                    state.observe(header, self.now);
-                    stop.position += header.size() as u64;
+                    state.observe(&batch.header, batch.body(), self.now);
+                    stop.position += batch.header.size() as u64;
                 })?;
                 cause = scanned.err().map(|invalid| invalid.cause);
                 if uncommitted < stop {

@@ -45,7 +45,7 @@ pub fn scan(
     file: &dyn File,
     range: Range<u64>,
     mut expected: Offset,
-    mut visit: impl FnMut(&Header),
+    mut visit: impl FnMut(&Batch<'_>),
 ) -> io::Result<Result<(), Invalid>> {
     let (mut position, mut needed) = (range.start, HEADER_BYTES as u64);
     let end = range.end.min(file.size()?);
@@ -59,13 +59,13 @@ pub fn scan(
             let checked = match batch {
                 Err(BatchError::Truncated) => break,
                 Err(error) => Err(error.to_string()),
-                Ok(batch) => check_batch(&batch, expected).map(|()| batch.header),
+                Ok(batch) => check_batch(&batch, expected).map(|()| batch),
             };
             match checked {
                 Err(cause) => return Ok(Err(Invalid { position, cause })),
-                Ok(header) => {
-                    visit(&header);
-                    (position, expected) = (position + header.size() as u64, header.next_offset());
+                Ok(batch) => {
+                    visit(&batch);
+                    (position, expected) = (position + batch.header.size() as u64, batch.header.next_offset());
                 }
             }
         }
@@ -78,13 +78,13 @@ pub fn scan(
 pub fn verify(files: &Arc<SegmentFiles>, size: u64, index_interval_bytes: u64) -> Result<Summary, ReadError> {
     let mut summary = Summary::empty(files.base_offset, index_interval_bytes);
     // Not through the cache, which would keep all of it mapped.
-    let file = match files.dir.disk.open(&files.path(Part::Log), Open::Existing) {
+    let file = match files.open_apart(Part::Log, Open::Existing) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(Invalid::new(0, "the file is missing").damage(files))?
         }
         other => other?,
     };
-    scan(&*file, 0..size, files.base_offset, |header| summary.observe(header))?
+    scan(&*file, 0..size, files.base_offset, |batch| summary.observe(&batch.header))?
         .map_err(|invalid| invalid.damage(files))?;
     Ok(summary)
 }

@@ -10,7 +10,7 @@ use super::index::Indexes;
 use super::options::LogOptions;
 use crate::disk::File;
 use crate::record::{Header, ValidBatch};
-use crate::types::Offset;
+use crate::types::{Offset, Timestamp};
 
 /// What a checkpoint keeps of a segment, so that start-up need not read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,16 +19,42 @@ pub struct Summary {
     pub end_offset: Offset,
     pub size: u64,
     pub indexes: Indexes,
+    /// The greatest time in its first batch that has one.
+    pub first_timestamp: Timestamp,
+    /// By the broker's clock.
+    pub created_at: Timestamp,
+    pub modified_at: Timestamp,
+    /// How often compaction has rewritten it.
+    pub revision: u32,
 }
 
 impl Summary {
     pub fn empty(base_offset: Offset, index_interval_bytes: u64) -> Summary {
-        Summary { base_offset, end_offset: base_offset, size: 0, indexes: Indexes::new(index_interval_bytes) }
+        let (indexes, [first_timestamp, created_at, modified_at]) =
+            (Indexes::new(index_interval_bytes), [Timestamp::NONE; 3]);
+        Summary {
+            base_offset,
+            end_offset: base_offset,
+            size: 0,
+            indexes,
+            first_timestamp,
+            created_at,
+            modified_at,
+            revision: 0,
+        }
+    }
+
+    /// The time from which its age is counted.
+    pub fn newest(&self) -> Timestamp {
+        if self.indexes.max_timestamp.0 >= 0 { self.indexes.max_timestamp } else { self.modified_at }
     }
 
     /// Accounts for the next batch.
     pub fn observe(&mut self, header: &Header) {
         self.indexes.observe(header, (header.last_offset() - self.base_offset) as u32, self.size);
+        if self.first_timestamp.0 < 0 {
+            self.first_timestamp = header.max_timestamp();
+        }
         self.size += header.size() as u64;
         self.end_offset = header.next_offset();
     }
@@ -38,9 +64,16 @@ impl Summary {
         [self.size, self.indexes.offsets.size(), self.indexes.times.size()]
     }
 
-    pub fn has_room_for(&self, header: &Header, options: &LogOptions) -> bool {
-        self.size + header.size() as u64 <= options.segment_bytes
-            && header.last_offset() - self.base_offset <= i32::MAX.into()
+    /// Its span is measured in the records' times where they have any, so that replicas roll alike.
+    pub fn has_room_for(&self, header: &Header, options: &LogOptions, now: Timestamp) -> bool {
+        let (from, to) = if self.first_timestamp.0 >= 0 {
+            (self.first_timestamp, header.max_timestamp())
+        } else {
+            (self.created_at, now)
+        };
+        to.0.saturating_sub(from.0) <= options.segment_ms
+            && self.size + header.size() as u64 <= options.segment_bytes
+            && header.next_offset() - self.base_offset <= i32::MAX.into()
             && !self.indexes.is_full(options.max_index_bytes)
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::admission::Proof;
 use super::alarm::Alarms;
 use super::backlog::{Backlog, Job};
 use super::checkpoint::Checkpoint;
@@ -19,16 +20,18 @@ use super::files::{FileCache, Unsynced};
 use super::journal::{self, Entry, Journal};
 use super::layout::{self, LogDir};
 use super::log::{Appended, Log, LogState};
-use super::options::{Durability, LogOptions, StorageOptions};
+use super::options::{Durability, LogOptions, Policy, StorageOptions};
 use super::recovery::{self, Catalog};
-use crate::disk::Disk;
 use crate::disk::frame::FileError;
+use crate::disk::{Disk, Space};
 use crate::record::ValidBatch;
 use crate::types::{LeaderEpoch, PartitionId, Timestamp};
 
 /// The longest that a batch waits for its segment file, and then for a checkpoint.
 const WRITE_BEHIND_DELAY: Duration = Duration::from_millis(500);
 const CHECKPOINT_DELAY: Duration = Duration::from_secs(30);
+/// For work that should not wait for its interval, but that many logs may ask for at once.
+pub(super) const SOON: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct Logs {
@@ -40,7 +43,7 @@ struct Logs {
 pub struct Storage {
     pub(super) disk: Arc<dyn Disk>,
     root: PathBuf,
-    options: StorageOptions,
+    pub(super) options: StorageOptions,
     cache: Arc<FileCache>,
     logs: Mutex<Logs>,
     commits: Commits,
@@ -78,6 +81,7 @@ impl Storage {
             alarms: Alarms::default(),
         };
         storage.write_checkpoint(&mut storage.checkpointing.lock(), now, false)?;
+        storage.alarms.retention.ring();
         Ok(storage)
     }
 
@@ -90,6 +94,32 @@ impl Storage {
     /// The log of a partition, if recovery has found one or it has been asked for since.
     pub fn existing_log(&self, id: PartitionId) -> Option<Arc<Log>> {
         self.logs.lock().live.get(&id).cloned()
+    }
+
+    pub(super) fn live_logs(&self) -> Vec<Arc<Log>> {
+        self.logs.lock().live.values().cloned().collect()
+    }
+
+    pub fn set_policy(&self, log: &Log, policy: Policy) {
+        if mem::replace(&mut *log.policy.lock(), policy) != policy && log.exists() {
+            self.alarms.retention.ring_within(SOON);
+            self.options.compaction_interval.inspect(|_| self.alarms.compaction.ring_within(SOON));
+        }
+    }
+
+    /// Sets the alarms for the next round of cleaning.
+    pub(super) fn schedule_cleaning(&self) {
+        self.alarms.retention.ring_within(self.options.retention_interval);
+        self.options.compaction_interval.inspect(|interval| self.alarms.compaction.ring_within(*interval));
+    }
+
+    /// Fails if the disk is at least this full.
+    pub fn check_space(&self, limit: Space) -> Result<(), AppendError> {
+        if self.disk.fullness() < limit {
+            return Ok(());
+        }
+        self.alarms.retention.ring_within(SOON);
+        Err(AppendError::DiskFull)
     }
 
     /// The data directory.
@@ -125,11 +155,12 @@ impl Storage {
         mut batch: ValidBatch,
         epoch: LeaderEpoch,
         options: &LogOptions,
+        proof: Proof,
         now: Timestamp,
     ) -> Result<(Appended, Ticket), AppendError> {
         self.commits.check()?;
-        let state = log.state.lock();
-        if let Some(original) = log.admit(&state, &batch.header, options)? {
+        let mut state = log.state.lock();
+        if let Some(original) = log.admit(&mut state, &batch, options, proof)? {
             return Ok((original, Ticket(state.last_round)));
         }
         batch.header.stamp(state.end().offset, epoch);
@@ -161,6 +192,12 @@ impl Storage {
         options: &LogOptions,
         now: Timestamp,
     ) -> Result<(Appended, Ticket), AppendError> {
+        // A marker lets consumers go on, and is small.
+        self.check_space(if options.is_internal || batch.header.is_control() {
+            Space::Exhausted
+        } else {
+            Space::Full
+        })?;
         let was_checkpointed = state.snapshot.is_some() || state.segments.is_empty();
         let stored = log.store(&mut state, batch, options, self.options.write_buffer_bytes, now);
         let stored = stored.map_err(|error| self.commits.fail(error))?;
@@ -191,7 +228,7 @@ impl Storage {
         let appended = Appended {
             base_offset: batch.header.base_offset(),
             log_append_time: batch.header.log_append_time(),
-            log_start_offset: state.start_offset(),
+            log_start_offset: state.start,
         };
         if !mem::replace(&mut state.queued, true) {
             self.unwritten.lock().push(log.clone());
@@ -200,6 +237,7 @@ impl Storage {
         drop(state);
         if was_checkpointed {
             self.alarms.checkpoint.ring_within(CHECKPOINT_DELAY);
+            self.schedule_cleaning();
         }
         if write_due || stored.wants_file {
             self.alarms.write_behind.ring();
@@ -268,7 +306,10 @@ impl Storage {
 
     /// Syncs the segments, so that the journal so far can be recycled.
     pub fn checkpoint(&self, now: Timestamp) -> Result<(), StorageFailed> {
-        self.guarded(|| self.write_checkpoint(&mut self.checkpointing.lock(), now, false))
+        self.guarded(|| match self.checkpointing.lock() {
+            is_closed if *is_closed => Ok(()),
+            mut is_closed => self.write_checkpoint(&mut is_closed, now, false),
+        })
     }
 
     /// The last checkpoint, after which no journal is needed. Appends must have ceased.
@@ -297,14 +338,14 @@ impl Storage {
         self.commits.queue.lock().backlog.begin(Job::Checkpoint);
 
         let mut removable = self.directories.lock();
-        let live: Vec<Arc<Log>> = self.logs.lock().live.values().cloned().collect();
+        let (live, mut chores) = (self.live_logs(), Vec::new());
         self.free_names(&mut removable)?;
         let expired_before = Timestamp(now.0.saturating_sub(self.options.producer_expiration_ms));
         let (mut logs, mut high_watermarks, mut unsynced) = (Vec::new(), Vec::new(), Unsynced::default());
         for log in live {
             // First, so that it is not past the snapshot.
             let high_watermark = log.high_watermark();
-            let snapshot = unless_deleted(&log, || log.snapshot(expired_before, &mut unsynced))?;
+            let snapshot = unless_deleted(&log, || log.snapshot(expired_before, &mut unsynced, &mut chores))?;
             if let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_empty()) {
                 logs.push((log.id(), snapshot));
                 high_watermarks.push(high_watermark);
@@ -321,6 +362,11 @@ impl Storage {
         Checkpoint { generation, durability: self.options.durability, logs, high_watermarks }
             .save(&*self.disk, &self.root)?;
         self.commits.finish(self.commits.queue.lock(), Job::Checkpoint);
+        for chore in chores {
+            let directories = self.directories.lock();
+            let freed_after_unlocking = chore.run()?;
+            drop((directories, freed_after_unlocking));
+        }
         deleted.iter().try_for_each(|dir| self.disk.remove(dir))
     }
 

@@ -7,13 +7,14 @@ use std::thread::{self, JoinHandle};
 use super::alarm::{Alarm, Alarms};
 use super::error::StorageFailed;
 use super::store::Storage;
+use crate::disk::Space;
 use crate::types::Timestamp;
 
 type Job = fn(&Storage) -> Result<(), StorageFailed>;
 type AlarmOf = fn(&Alarms) -> &Alarm;
 
 /// One thread each, so that a long checkpoint delays neither commits nor the creation of files.
-const JOBS: [(&str, AlarmOf, Job); 3] = [
+const JOBS: [(&str, AlarmOf, Job); 5] = [
     (
         "commit",
         |alarms| &alarms.commit,
@@ -24,6 +25,33 @@ const JOBS: [(&str, AlarmOf, Job); 3] = [
     ),
     ("write-behind", |alarms| &alarms.write_behind, Storage::write_behind),
     ("checkpoint", |alarms| &alarms.checkpoint, |storage| storage.checkpoint(Timestamp::now())),
+    (
+        "retention",
+        |alarms| &alarms.retention,
+        |storage| {
+            storage.expire(Timestamp::now())?;
+            storage.disk.replenish();
+            // While the disk is full, this sets the alarm again.
+            let _ = storage.check_space(Space::Full);
+            if storage.live_logs().iter().any(|log| log.size() > 0) {
+                storage.schedule_cleaning();
+            }
+            Ok(())
+        },
+    ),
+    (
+        "compaction",
+        |alarms| &alarms.compaction,
+        |storage| {
+            if storage.compact(Timestamp::now())? {
+                storage.alarms.compaction.ring();
+            }
+            if storage.live_logs().iter().any(|log| log.policy.lock().compaction.is_some() && log.size() > 0) {
+                storage.schedule_cleaning();
+            }
+            Ok(())
+        },
+    ),
 ];
 
 /// Dropping this waits for the jobs in progress, and stops the threads.

@@ -99,10 +99,14 @@ fn run(program: &str, arguments: &[&Path]) {
 
 impl LoopDisk {
     pub fn new() -> LoopDisk {
+        LoopDisk::of_size("8G")
+    }
+
+    pub fn of_size(size: &str) -> LoopDisk {
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let disk = LoopDisk { mounted: home.path().join("mounted"), home };
         std::fs::create_dir(&disk.mounted).unwrap();
-        run("mkfs.ext4", &[&disk.home.path().join("image"), "8G".as_ref()]);
+        run("mkfs.ext4", &[&disk.home.path().join("image"), size.as_ref()]);
         disk.mount();
         disk
     }

@@ -30,6 +30,30 @@ fn read(broker: &Broker, topic: &str, count: usize) -> (BaseConsumer, Vec<OwnedM
     (consumer, messages)
 }
 
+/// All that is committed and stable, one partition after the other.
+pub fn read_to_end(servers: &str, topic: &str, partitions: i32) -> Vec<OwnedMessage> {
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", servers)
+        .set("group.id", "reader")
+        .set("enable.auto.commit", "false")
+        .set("check.crcs", "true");
+    let consumer: BaseConsumer =
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10").create().unwrap();
+    let all = (0..partitions).map(|index| ((topic.to_owned(), index), Offset::Beginning)).collect();
+    consumer.assign(&TopicPartitionList::from_topic_map(&all).unwrap()).unwrap();
+    let (mut records, mut ended) = (Vec::new(), BTreeSet::new());
+    while ended.len() < partitions as usize {
+        match consumer.poll(PATIENCE).unwrap() {
+            Ok(record) => records.push(record.detach()),
+            Err(rdkafka::error::KafkaError::PartitionEOF(index)) => _ = ended.insert(index),
+            Err(_) => {}
+        }
+    }
+    records.sort_by_key(Message::partition);
+    records
+}
+
 #[tokio::test]
 async fn each_codec_keeps_keys_headers_and_times() {
     let broker = Broker::like_kafka(&[]);

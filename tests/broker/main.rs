@@ -11,12 +11,14 @@ mod crashes;
 mod fetch;
 mod groups;
 mod librdkafka;
+mod lifecycle;
 mod load;
 mod produce;
 mod recovery;
 mod server;
 mod tools;
 mod topics;
+mod transactions;
 mod versions;
 
 /// Kafka's name for an error code, so that expectations can be read.

@@ -108,14 +108,3 @@ fn a_first_batch_cannot_be_overtaken_unless_the_topic_was_recreated() {
     client.create_topic("t", 1, &[]);
     assert_eq!(client.append("t", 0, second_batch), 0);
 }
-
-#[test]
-fn transactions_are_refused_for_good() {
-    let broker = Broker::start(&[]);
-    let mut client = broker.connect();
-    let found = client.call(&FindCoordinatorRequest::default().with_key("id".into()).with_key_type(1), 3);
-    assert!(error(found.error_code) == "InvalidRequest" && found.error_message.unwrap().contains("transactions"));
-    client.create_topic("t", 1, &[]);
-    let transactional = edited(&sequenced(&batch(["x"]), 1, 0, 0), |bytes| bytes[22] |= 0x10);
-    assert_eq!(error(client.produce("t", 0, transactional).error_code), "InvalidTxnState");
-}

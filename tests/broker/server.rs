@@ -34,7 +34,7 @@ fn advertised(address: &str) -> String {
 
 #[test]
 fn the_greeting_says_where_to_connect_and_where_the_data_is() {
-    let broker = Broker::start(&["num.io.threads=8", "num.partitons=3", "log.retention.hours=1"]);
+    let broker = Broker::start(&["num.io.threads=8", "num.partitons=3", "log.flush.interval.ms=1"]);
     broker.wait_for_log(&format!(
         "connect  {} (PLAINTEXT)\n  data     {} (synced",
         broker.address,
@@ -42,7 +42,7 @@ fn the_greeting_says_where_to_connect_and_where_the_data_is() {
     ));
     let log = broker.log();
     assert!(log.contains("unknown setting \"num.partitons\"; did you mean num.partitions?"), "{log}");
-    assert!(log.contains("not enforced yet: log.retention.hours,"), "{log}");
+    assert!(log.contains("not enforced yet: log.flush.interval.ms,"), "{log}");
     assert!(log.contains("without effect in Ottla: num.io.threads\n"), "{log}");
 }
 

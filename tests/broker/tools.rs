@@ -8,6 +8,7 @@ use crate::support::batches::{now_ms, timed};
 use crate::support::consumers::{Consumers, Librdkafka};
 use crate::support::eventually;
 use crate::support::process::{APACHE_KAFKA, Broker, Product};
+use crate::support::transactions::{NEW, Transactional};
 use crate::support::wire::consumer_heartbeat_request;
 
 /// Returns standard output and standard error.
@@ -46,6 +47,50 @@ fn kcat_lists_produces_and_consumes() {
     }
 }
 
+#[track_caller]
+fn says(broker: &Broker, tool: &str, arguments: &str, expected: &str) {
+    let (out, errors) = run(APACHE_KAFKA, &format!("{tool} --bootstrap-server {} {arguments}", broker.address), "");
+    assert!(out.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected), "{out}{errors}");
+}
+
+#[test]
+#[ignore = "needs java and mvn: make test-tools"]
+fn kafkas_tools_change_settings_delete_records_and_look_into_transactions() {
+    let mut broker = Broker::start(&["transaction.state.log.num.partitions=1"]);
+    let (client, plan) = (&mut broker.connect(), broker.home.path().join("plan.json"));
+    let says = |tool: &str, arguments: &str, expected: &str| says(&broker, tool, arguments, expected);
+    client.create_topic("t", 1, &[]);
+    says(
+        "configs",
+        "--alter --entity-type brokers --entity-default --add-config log.retention.ms=7000000",
+        "Completed",
+    );
+    says("configs", "--describe --entity-type brokers", "DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7000000");
+    says("configs", "--alter --topic t --add-config segment.ms=5000", "Completed");
+    says("configs", "--describe --topic t --all", " retention.ms=7000000");
+
+    client.append("t", 0, timed([(now_ms(), "a"), (now_ms(), "b")]));
+    std::fs::write(&plan, r#"{"version":1,"partitions":[{"topic":"t","partition":0,"offset":1}]}"#).unwrap();
+    says("delete-records", &format!("--offset-json-file {}", plan.display()), "low_watermark: 1");
+    says("get-offsets", "--topic t --time earliest", "t:0:1");
+    says("log-dirs", "--describe --topic-list t", r#""partition":"t-0","size":77"#);
+
+    let mut producer = Transactional::init(client, "id", NEW, 600_000);
+    producer.send(client, "t", 0, &timed([(now_ms(), "c")]));
+    says("transactions", "list", &format!("id 1 {} Ongoing", producer.id.0));
+    says("transactions", "describe --transactional-id id", "t-0");
+    says("transactions", "find-hanging --broker-id 1", "Duration(min)");
+    says("transactions", "abort --topic t --partition 0 --start-offset 2", "");
+    says("transactions", "describe-producers --topic t --partition 0", "None");
+    says("features", "describe", "transaction.version SupportedMinVersion: 2");
+    producer.end(client, false);
+    broker.stop();
+    let file = broker.files("__transaction_state-0", "log").remove(0);
+    let (out, errors) =
+        run(APACHE_KAFKA, &format!("dump-log --transaction-log-decoder --files {}", file.display()), "");
+    assert!(out.contains(r#""topic":"t""#) && out.contains(r#""clientTransactionVersion":2"#), "{out}{errors}");
+}
+
 #[test]
 #[ignore = "needs java and mvn: make test-tools"]
 fn kafkas_tools_manage_kip_848_groups_and_read_their_records() {
@@ -61,10 +106,7 @@ fn kafkas_tools_manage_kip_848_groups_and_read_their_records() {
     client.call(&consumer_heartbeat_request("g", "m", 0, &["t"]), 1);
     classic.leave("old");
     crate::consumer_groups::join(client, "g", "m");
-    let says = |tool: &str, arguments: &str, expected: &str| {
-        let (out, errors) = run(APACHE_KAFKA, &format!("{tool} --bootstrap-server {} {arguments}", broker.address), "");
-        assert!(out.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected), "{out}{errors}");
-    };
+    let says = |tool: &str, arguments: &str, expected: &str| says(&broker, tool, arguments, expected);
     says("consumer-groups", "--describe --group g --members --verbose", "t:0,1");
     says("configs", "--alter --group g --add-config consumer.session.timeout.ms=50000", "Completed");
     says("configs", "--describe --group g", "consumer.session.timeout.ms=50000");

@@ -19,6 +19,7 @@ use crate::error;
 use crate::groups::{Member, join_request};
 use crate::support::batches::{batch, decode};
 use crate::support::process::{Broker, Product};
+use crate::support::transactions::{OLD, Transactional, patiently};
 use crate::support::wire::*;
 
 /// Hands out each API's versions once, and knows which APIs are still untested.
@@ -45,6 +46,8 @@ fn every_advertised_version_works() {
     groups(client, &mut advertised);
     offsets(client, &mut advertised);
     consumer_groups(client, &mut advertised);
+    transactions(client, &mut advertised);
+    settings_and_deletion(client, &mut advertised);
     operating(client, &mut advertised);
     assert!(advertised.0.is_empty() || broker.product == Product::Kafka, "untested: {:?}", advertised.0);
 }
@@ -245,6 +248,119 @@ fn consumer_groups(client: &mut Connection, advertised: &mut Advertised) {
             [(); 2].map(|()| error(client.call(&request, version).results[0].error_code)),
             ["None", "GroupIdNotFound"]
         );
+    }
+}
+
+fn transactions(client: &mut Connection, advertised: &mut Advertised) {
+    let id = client.create_topic("txn", 1, &[]);
+    client.find_coordinator("txn");
+    let mut producer = Transactional::init(client, "id", OLD, 600_000);
+    for version in advertised.versions::<AddPartitionsToTxnRequest>() {
+        let request = producer.add_request("txn", &[0]);
+        let transaction = add_partitions_to_txn_request::AddPartitionsToTxnTransaction::default()
+            .with_transactional_id(text("id"))
+            .with_producer_id(producer.id)
+            .with_topics(request.v3_and_below_topics.clone());
+        let topics = match version {
+            ..4 => client.call(&request, version).results_by_topic_v3_and_below,
+            _ => {
+                client
+                    .call(&AddPartitionsToTxnRequest::default().with_transactions(vec![transaction]), version)
+                    .results_by_transaction
+                    .remove(0)
+                    .topic_results
+            }
+        };
+        assert_eq!(topics[0].results_by_partition[0].partition_error_code, 0);
+    }
+    for version in advertised.versions::<AddOffsetsToTxnRequest>() {
+        assert_eq!(client.call(&producer.add_offsets_request("txn"), version).error_code, 0);
+    }
+    for version in advertised.versions::<TxnOffsetCommitRequest>() {
+        let mut request = producer.commit_request("txn", "txn", version.into());
+        request.topics[0].topic_id = id;
+        assert_eq!(client.call(&request, version).topics[0].partitions[0].error_code, 0);
+    }
+    assert_eq!(producer.send(client, "txn", 0, &batch(["x"])), 0);
+    for version in advertised.versions::<DescribeProducersRequest>() {
+        let topic =
+            describe_producers_request::TopicRequest::default().with_name(text("txn")).with_partition_indexes(vec![0]);
+        let found = client
+            .call(&DescribeProducersRequest::default().with_topics(vec![topic]), version)
+            .topics
+            .remove(0)
+            .partitions
+            .remove(0);
+        let state = &found.active_producers[0];
+        assert_eq!(
+            (state.producer_id, state.last_sequence, state.current_txn_start_offset, state.coordinator_epoch),
+            (producer.id, 0, 0, -1)
+        );
+    }
+    for version in advertised.versions::<DescribeTransactionsRequest>() {
+        let states = client
+            .call(
+                &DescribeTransactionsRequest::default().with_transactional_ids(vec![text("id"), text("none")]),
+                version,
+            )
+            .transaction_states;
+        assert_eq!(
+            (&*states[0].transaction_state, states[0].topics.len(), error(states[1].error_code).as_str()),
+            ("Ongoing", 2, "TransactionalIdNotFound")
+        );
+    }
+    for version in advertised.versions::<ListTransactionsRequest>() {
+        let request = ListTransactionsRequest::default().with_state_filters(vec![text("Ongoing"), text("Odd")]);
+        let listed =
+            client.call(&request.clone().with_transactional_id_pattern((version >= 2).then(|| text("i."))), version);
+        assert_eq!((listed.transaction_states[0].producer_id, &*listed.unknown_state_filters[0]), (producer.id, "Odd"));
+        assert_eq!(client.call(&request.with_producer_id_filters(vec![(-7).into()]), version).transaction_states, []);
+    }
+    for version in advertised.versions::<EndTxnRequest>() {
+        assert_eq!(
+            (
+                producer.add(client, "txn"),
+                patiently(|| (client.call(&producer.end_request(true), version).error_code, ())).0
+            ),
+            (0, 0)
+        );
+    }
+    crate::support::eventually("the last offset counts", || (client.committed("txn", "txn", 0) == 6).then_some(()));
+    for version in advertised.versions::<WriteTxnMarkersRequest>() {
+        let request =
+            crate::transactions::marker_request(&Transactional { id: 999.into(), ..producer.clone() }, "txn", 0);
+        assert_eq!(client.call(&request, version).markers[0].topics[0].partitions[0].error_code, 0);
+    }
+}
+
+fn settings_and_deletion(client: &mut Connection, advertised: &mut Advertised) {
+    client.create_topic("trimmed", 1, &[("max.message.bytes", "100")]);
+    for version in advertised.versions::<AlterConfigsRequest>() {
+        let config = alter_configs_request::AlterableConfig::default().with_name(text("retention.ms"));
+        let mut alter = |value| {
+            let resource = alter_configs_request::AlterConfigsResource::default()
+                .with_resource_type(2)
+                .with_resource_name(text("trimmed"));
+            let request = AlterConfigsRequest::default()
+                .with_resources(vec![resource.with_configs(vec![config.clone().with_value(Some(text(value)))])]);
+            error(client.call(&request, version).responses[0].error_code)
+        };
+        assert_eq!([alter("long"), alter("-1")], ["InvalidConfig", "None"]);
+    }
+    crate::support::eventually("the other setting is gone", || {
+        (client.produce("trimmed", 0, batch(["x"; 100])).error_code == 0).then_some(())
+    });
+    for version in advertised.versions::<DeleteRecordsRequest>() {
+        assert_eq!(
+            client.call(&delete_records_request("trimmed", version.into()), version).topics[0].partitions[0]
+                .low_watermark,
+            i64::from(version)
+        );
+    }
+    for version in advertised.versions::<ListConfigResourcesRequest>() {
+        let listed = client.call(&ListConfigResourcesRequest::default(), version).config_resources;
+        let has = |kind, name| listed.iter().any(|it| (it.resource_type, &*it.resource_name) == (kind, name));
+        assert_eq!([has(2, "trimmed"), has(4, "1")], [version >= 1; 2]);
     }
 }
 

@@ -15,7 +15,26 @@ pub fn now_ms() -> i64 {
 
 /// One batch of records with these times and values, and no keys.
 pub fn timed<V: AsRef<[u8]>>(records: impl IntoIterator<Item = (i64, V)>) -> Bytes {
-    let record = |(offset, (timestamp, value)): (i32, (i64, V))| Record {
+    encode(records.into_iter().map(|(time, value)| (time, None, Some(Bytes::copy_from_slice(value.as_ref())))))
+}
+
+/// One batch of records with these times, keys and values.
+pub fn keyed_at<K: AsRef<[u8]>, V: AsRef<[u8]>>(records: impl IntoIterator<Item = (i64, K, Option<V>)>) -> Bytes {
+    let copy = Bytes::copy_from_slice;
+    encode(
+        records
+            .into_iter()
+            .map(|(time, key, value)| (time, Some(copy(key.as_ref())), value.map(|it| copy(it.as_ref())))),
+    )
+}
+
+pub fn keyed<K: AsRef<[u8]>, V: AsRef<[u8]>>(records: impl IntoIterator<Item = (K, Option<V>)>) -> Bytes {
+    let now = now_ms();
+    keyed_at(records.into_iter().map(|(key, value)| (now, key, value)))
+}
+
+fn encode(records: impl Iterator<Item = (i64, Option<Bytes>, Option<Bytes>)>) -> Bytes {
+    let record = |(offset, (timestamp, key, value)): (i32, _)| Record {
         transactional: false,
         control: false,
         delete_horizon: false,
@@ -26,8 +45,8 @@ pub fn timed<V: AsRef<[u8]>>(records: impl IntoIterator<Item = (i64, V)>) -> Byt
         offset: offset.into(),
         sequence: offset - 1,
         timestamp,
-        key: None,
-        value: Some(Bytes::copy_from_slice(value.as_ref())),
+        key,
+        value,
         headers: Default::default(),
     };
     let (records, mut bytes): (Vec<Record>, _) = ((0..).zip(records).map(record).collect(), BytesMut::new());

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::process::APACHE_KAFKA;
+use super::process::{APACHE_KAFKA, Application};
 
 pub type Share = Vec<(String, u32)>;
 
@@ -50,7 +50,7 @@ impl Consumers for Librdkafka {
 }
 
 pub struct Java {
-    process: Child,
+    process: Application,
     answers: BufReader<ChildStdout>,
     names: Vec<String>,
 }
@@ -60,18 +60,16 @@ impl Java {
         let mut command = Command::new(APACHE_KAFKA);
         command.args(["java", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/java/Consumers.java")]);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        Java { answers: BufReader::new(process.stdout.take().unwrap()), process, names: Vec::new() }
+        Java {
+            answers: BufReader::new(process.stdout.take().unwrap()),
+            process: Application(process),
+            names: Vec::new(),
+        }
     }
 
     fn ask(&mut self, command: String) -> String {
-        writeln!(self.process.stdin.as_ref().unwrap(), "{command}").unwrap();
+        writeln!(self.process.0.stdin.as_ref().unwrap(), "{command}").unwrap();
         (&mut self.answers).lines().next().expect("it has ended").unwrap()
-    }
-}
-
-impl Drop for Java {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
     }
 }
 

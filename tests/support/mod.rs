@@ -7,12 +7,13 @@ pub mod cluster;
 pub mod consumers;
 pub mod process;
 mod requests;
+pub mod transactions;
 pub mod wire;
 
 use std::time::{Duration, Instant};
 
-/// Only a hang should ever reach this.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+/// Only a hang should ever reach this. The benchmark must also wait for Kafka to recover 10,000 partitions.
+pub const PATIENCE: Duration = Duration::from_secs(if cfg!(debug_assertions) { 90 } else { 900 });
 
 /// Repeats `attempt` until it gives a value.
 #[track_caller]

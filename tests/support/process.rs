@@ -32,6 +32,15 @@ pub struct Broker {
     is_frozen: bool,
 }
 
+/// A client's process, which is killed when this is dropped.
+pub struct Application(pub Child);
+
+impl Drop for Application {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
 /// The binary, out of reach of the caller's `KAFKA_*` variables.
 pub fn ottla() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));

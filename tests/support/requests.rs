@@ -125,3 +125,11 @@ pub fn offset_delete_request(group: &str, topic: &str, partitions: &[i32]) -> Of
         .with_group_id(text(group))
         .with_topics(vec![topic.with_partitions(partitions.collect())])
 }
+
+/// Of partition 0.
+pub fn delete_records_request(topic: &str, offset: i64) -> DeleteRecordsRequest {
+    let partitions = vec![delete_records_request::DeleteRecordsPartition::default().with_offset(offset)];
+    let topic =
+        delete_records_request::DeleteRecordsTopic::default().with_name(text(topic)).with_partitions(partitions);
+    DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000)
+}

@@ -17,8 +17,7 @@ use crate::group::messages::{Caller, Description, Join, Joined, Leaving, Reply, 
 
 /// Limits above real use, which bound a group's record and the work of a join. Members and assignments may each
 /// take `MAX_GROUP_BYTES`.
-const MAX_GROUP_BYTES: usize = 16 << 20;
-const MAX_PROTOCOLS: usize = 64;
+pub const MAX_GROUP_BYTES: usize = 16 << 20;
 const MAX_PENDING: usize = 4096;
 
 #[derive(Debug, Default)]
@@ -50,18 +49,22 @@ impl ClassicGroup {
     /// The group as its last record left it.
     pub fn restore(id: &str, record: &[u8], now: Instant) -> Option<ClassicGroup> {
         let (generation, members) = records::decode(record, now)?;
-        let state = if members.is_empty() { State::Empty } else { State::Stable };
+        let state = match generation.leader {
+            _ if members.is_empty() => State::Empty,
+            None => State::PreparingRebalance,
+            Some(_) => State::Stable,
+        };
         Some(ClassicGroup { state, generation, members, ..ClassicGroup::new(id) })
     }
 
-    /// Takes over a KIP-848 group's classic members. They rebalance, so that one of them knows that it leads.
+    /// Takes over a KIP-848 group's classic members. They rebalance, since none of them leads yet. The record
+    /// says that too, and when a group without members emptied.
     pub fn adopt(id: &str, number: i32, members: Members, history: History, step: &mut Step) -> ClassicGroup {
         let mut group = ClassicGroup { members, history, ..ClassicGroup::new(id) };
-        let leader = group.members.iter().next().map(|(id, _)| id.clone());
-        if leader.is_some() {
-            let protocol = group.members.elect_protocol().map(str::to_owned);
-            group.generation = Generation { number, protocol_type: PROTOCOL_TYPE.to_owned(), protocol, leader };
-            group.persist(step);
+        let (number, protocol) = (number.max(1), group.members.elect_protocol().map(str::to_owned));
+        group.generation = Generation { number, protocol_type: PROTOCOL_TYPE.to_owned(), protocol, leader: None };
+        group.persist(step);
+        if !group.members.is_empty() {
             group.begin_rebalance(step);
             group.complete_join_if_ready(step);
         }
@@ -72,6 +75,8 @@ impl ClassicGroup {
     pub fn resume(&mut self, now: Instant) {
         self.members.all_mut().for_each(|member| member.last_seen = now);
         self.history = History::starting_from(self.owners());
+        self.rebalance_deadline =
+            (self.state == State::PreparingRebalance).then(|| now + self.members.rebalance_timeout());
     }
 
     /// Writes a tombstone for its record, and sends its waiting members to whatever takes its place.
@@ -144,7 +149,6 @@ impl ClassicGroup {
         let (new_id, reason) = (new_member_id(&join), join.reason.as_deref());
         let compatible = (self.members.is_empty() || protocol_type == self.protocol_type())
             && !protocol_type.is_empty()
-            && join.protocols.len() <= MAX_PROTOCOLS
             && join.protocols.iter().any(|protocol| self.members.all_offer(&protocol.name));
         if !compatible {
             return Err(GroupError::InconsistentProtocol);
@@ -161,7 +165,8 @@ impl ClassicGroup {
             parked: Some(waiter),
             synced: false,
         };
-        if self.members.all().map(Member::size).sum::<usize>() + member.size() > MAX_GROUP_BYTES {
+        let others = self.members.iter().filter(|(id, _)| *id != member_id);
+        if others.map(|(_, other)| other.size()).sum::<usize>() + member.size() > MAX_GROUP_BYTES {
             return Err(GroupError::GroupFull);
         }
         if !member_id.is_empty() && (member.instance_id.is_some() || self.pending.remove(member_id).is_none()) {
@@ -307,13 +312,18 @@ impl ClassicGroup {
     }
 
     /// Only a current member may commit, or anyone outside a generation while the group is empty.
-    pub fn allow_commit(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), GroupError> {
+    pub fn allow_commit(&mut self, caller: Caller<'_>, in_transaction: bool, now: Instant) -> Result<(), GroupError> {
         if caller.generation < 0 && self.state == State::Empty {
             return Ok(());
         }
         self.check_in(caller, now)?;
-        // It has the new generation but not its assignment, so it cannot know what it owns.
-        if self.state == State::CompletingRebalance { Err(GroupError::RebalanceInProgress) } else { Ok(()) }
+        // It has the new generation but not its assignment, so it cannot know what it owns. Producers do not know
+        // that code.
+        if self.state == State::CompletingRebalance && !in_transaction {
+            Err(GroupError::RebalanceInProgress)
+        } else {
+            Ok(())
+        }
     }
 
     fn check_in(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), GroupError> {

@@ -4,6 +4,6 @@ mod group;
 mod members;
 mod records;
 
-pub use group::{ClassicGroup, new_member_id};
+pub use group::{ClassicGroup, MAX_GROUP_BYTES, new_member_id};
 pub use members::Member;
 pub use records::GROUP_KEY;

@@ -17,7 +17,7 @@ use crate::group::messages::{Caller, State, Step};
 use crate::types::{PartitionId, TopicId};
 
 /// Above real use: a thousand members that each name a thousand topics.
-const MAX_GROUP_BYTES: usize = 64 << 20;
+pub const MAX_GROUP_BYTES: usize = 64 << 20;
 /// After an assignment, the next waits a millisecond for each so many partitions and subscriptions. So members that
 /// arrive together at a large group share one.
 const WORK_PER_MILLISECOND: usize = 500;
@@ -34,7 +34,7 @@ pub struct ConsumerGroup {
     pub(super) held: HashSet<PartitionId>,
     pub(super) subscriptions: Subscriptions,
     /// A change in this step calls for a new epoch.
-    is_stale: bool,
+    pub(super) is_stale: bool,
     next_assignment: Option<Instant>,
     pub history: History,
 }
@@ -89,7 +89,7 @@ impl ConsumerGroup {
         environment: &Environment,
         step: &mut Step,
     ) -> Result<(), GroupError> {
-        let (seat, size) = (predecessor.unwrap_or(id), profile.size() + 3 * (self.id.len() + id.len()));
+        let (seat, size) = (predecessor.unwrap_or(id), self.size_of(id, &profile));
         let others = self.members.iter().filter(|(other, _)| *other != seat).map(|(_, member)| member.size);
         let is_full = !self.members.contains_key(seat) && self.members.len() >= environment.config.consumer_max_size;
         if is_full || others.sum::<usize>() + size > MAX_GROUP_BYTES || !self.subscriptions.has_room_for(&profile) {
@@ -120,6 +120,10 @@ impl ConsumerGroup {
         self.by_instance.extend(member.profile.instance_id.clone().map(|instance_id| (instance_id, id.to_owned())));
         self.members.insert(id.to_owned(), member);
         Ok(())
+    }
+
+    pub(super) fn size_of(&self, id: &str, profile: &Profile) -> usize {
+        profile.size(self.id.len() + id.len())
     }
 
     fn unseat(&mut self, id: &str) -> Option<Member> {
@@ -318,7 +322,7 @@ impl ConsumerGroup {
                 let name = || environment.image.topic(partition.topic).map_or("?".into(), |topic| topic.name.clone());
                 self.subscriptions.topics.entry(partition.topic).or_insert_with(|| (name(), 0)).1 += 1;
             }
-            member.size = profile.size() + 3 * (self.id.len() + id.len());
+            member.size = profile.size(self.id.len() + id.len());
             member.expires = now + profile.classic.as_ref().map_or(session_timeout, |(timeout, _)| *timeout);
             member.must_act_by = (!current.revoking.is_empty()).then(|| now + profile.rebalance_timeout);
         }

@@ -35,12 +35,12 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Roughly what it adds to the group's records.
-    pub fn size(&self) -> usize {
+    /// Roughly what it adds to the group's records, three of which have keys of this size.
+    pub fn size(&self, key_bytes: usize) -> usize {
         let optional = [&self.instance_id, &self.rack, &self.pattern].into_iter().flatten();
         let texts = self.topics.iter().chain(optional).chain([&self.client_id]).map(|text| text.len() + 2);
         let protocols = self.classic.iter().flat_map(|(_, protocols)| protocols);
-        texts.chain(protocols.map(|it| it.name.len() + it.metadata.len())).sum::<usize>() + 256
+        texts.chain(protocols.map(|it| it.name.len() + it.metadata.len())).sum::<usize>() + 3 * key_bytes + 256
     }
 
     /// The same in either protocol for a classic member, and across restarts for a static one.

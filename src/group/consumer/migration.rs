@@ -1,16 +1,26 @@
 //! A running group's change of protocol. No member loses a partition by it.
 
-use super::group::ConsumerGroup;
+use super::group::{ConsumerGroup, MAX_GROUP_BYTES};
 use super::member::{Current, Member, Partitions, Profile, identified, named};
 use super::records;
 use crate::group::classic::{self, ClassicGroup};
 use crate::group::embedded::{self, PROTOCOL_TYPE};
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
-use crate::group::messages::Step;
+use crate::group::messages::{State, Step};
 
 /// The broker can stand in for these. What another assignor adds to an assignment, its members would miss.
 const STANDARD_ASSIGNORS: [&str; 4] = ["range", "roundrobin", "sticky", "cooperative-sticky"];
+
+/// Why a classic member may have a partition, the surest reason first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Assigned,
+    /// It has said so in the rebalance that is in progress.
+    Kept,
+    /// It said so before its assignment, and may not have given it up yet.
+    Earlier,
+}
 
 impl ConsumerGroup {
     /// Takes over from a classic group, empty or not, and erases it.
@@ -25,7 +35,7 @@ impl ConsumerGroup {
             return refuse("It has classic members, and group.consumer.migration.policy forbids an upgrade.");
         }
         let (mut group, epoch, image) = (ConsumerGroup::new(id), old.generation(), &*environment.image);
-        let mut claimed = Partitions::new();
+        let (mut claims, mut size) = (Vec::new(), 0);
         for (id, member) in old.members().iter() {
             let parsed = member.subscription().zip(embedded::assignment(&member.assignment));
             let Some((subscription, (assignment, has_extra))) = parsed.filter(|_| old.protocol_type() == PROTOCOL_TYPE)
@@ -36,12 +46,11 @@ impl ConsumerGroup {
                 return refuse("Its members use an assignor of their own.");
             }
             // One that has rejoined has no assignment, and reads only what it said that it owns.
-            let (owned, assigned) = (identified(image, &subscription.owned), identified(image, &assignment));
-            let assigned = if member.assignment.is_empty() { &owned } else { &assigned };
-            let mut claim = |partitions: &Partitions| {
-                partitions.iter().filter(|partition| claimed.insert(**partition)).map(|it| (*it, epoch)).collect()
-            };
-            let current = Current { epoch, previous_epoch: epoch, assigned: claim(assigned), revoking: claim(&owned) };
+            let trust = if member.assignment.is_empty() { Claim::Kept } else { Claim::Earlier };
+            claims.extend([
+                (Claim::Assigned, id, identified(image, &assignment)),
+                (trust, id, identified(image, &subscription.owned)),
+            ]);
             let profile = Profile {
                 instance_id: member.instance_id.clone(),
                 rack: subscription.rack.map(str::to_owned),
@@ -52,9 +61,26 @@ impl ConsumerGroup {
                 classic: Some((member.session_timeout, member.protocols.clone())),
                 ..Profile::default()
             };
-            let target = current.assigned.keys().copied().collect();
-            group.members.insert(id.clone(), Member { profile, target, current, ..Member::new(step.now.instant) });
+            size += group.size_of(id, &profile);
+            let current = Current { epoch, previous_epoch: epoch, ..Current::default() };
+            group.members.insert(id.clone(), Member { profile, current, ..Member::new(step.now.instant) });
         }
+        if size > MAX_GROUP_BYTES {
+            return Err(GroupError::GroupFull);
+        }
+        claims.sort_by_key(|(claim, ..)| *claim);
+        let mut claimed = Partitions::new();
+        for (claim, id, partitions) in claims {
+            let Some(Member { current, target, .. }) = group.members.get_mut(id) else { continue };
+            let granted = partitions.into_iter().filter(|partition| claimed.insert(*partition)).map(|it| (it, epoch));
+            if claim == Claim::Earlier {
+                current.revoking.extend(granted)
+            } else {
+                current.assigned.extend(granted)
+            }
+            *target = current.assigned.keys().copied().collect();
+        }
+        group.is_stale = !matches!(old.state(), State::Stable | State::Empty);
         (group.epoch, group.target_epoch, group.history) = (epoch, epoch, std::mem::take(&mut old.history));
         old.erase(step);
         step.records.extend([records::epoch(id, epoch), records::target_epoch(id, epoch)]);
@@ -73,6 +99,7 @@ impl ConsumerGroup {
             return false;
         };
         self.members.values().all(|it| it.is_classic() && !it.awaits_sync && it.current.epoch == first.current.epoch)
+            && self.members.values().map(|member| member.size + 512).sum::<usize>() <= classic::MAX_GROUP_BYTES
     }
 
     /// Hands over to a classic group, and erases this one, which is empty or `can_downgrade`.

@@ -14,5 +14,4 @@ pub use group::ConsumerGroup;
 pub use heartbeat::{Beat, Beaten};
 pub use member::Partitions;
 pub use records::{Change, decode};
-pub use subscriptions::check_pattern;
 pub use view::{ConsumerDescription, ConsumerView};

@@ -270,6 +270,7 @@ fn a_classic_group_migrates_member_by_member_and_back() {
     assert_eq!((sim.settle([&mut upgraded]), sim.heartbeat(&old)), ([vec![3]], Err(GroupError::FencedInstance)));
 
     [new, upgraded].into_iter().for_each(|member| _ = sim.beat(&mut Consumer { epoch: -1, ..member }).unwrap());
+    sim.restart();
     assert_eq!(sim.summary(), ("classic", State::PreparingRebalance));
     assert_eq!((sim.heartbeat(&a), sim.commit(caller(&a), 2)), (Err(GroupError::RebalanceInProgress), Ok(())));
     let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[0, 2]));
@@ -280,6 +281,30 @@ fn a_classic_group_migrates_member_by_member_and_back() {
         (sim.summary(), sim.synced_share(&a), sim.offset()),
         (("classic", State::Stable), vec![0, 1, 2, 3], Some(2))
     );
+}
+
+#[test]
+fn an_upgrade_trusts_assignments_over_old_claims_and_finishes_the_rebalance_in_progress() {
+    let mut sim = Sim::new(1, 100);
+    let waiters =
+        [("static1", &[0, 1][..]), ("z", &[])].map(|(client, owned)| sim.join(subscribing(client, "", &["t"], owned)));
+    sim.pass(1);
+    sim.share(&sim.joined(waiters[0]), &[&[0, 3], &[1, 2]]);
+    let parked = sim.join(subscribing("new", "", &["t"], &[]));
+    let upgraded = sim.enter(Consumer { instance_id: Some("static1"), ..Consumer::new("upgraded") });
+    let members = sim.groups.describe_consumers("g").unwrap().members;
+    assert_eq!((upgraded.indexes(), &members[2].assigned[0].1), (vec![0, 3], &vec![1, 2]));
+    assert_eq!((sim.refusal(parked), members[0].target.len()), (GroupError::RebalanceInProgress, 1));
+}
+
+#[test]
+fn a_classic_member_of_a_kip_848_group_has_the_same_limits() {
+    let mut sim = Sim::with(&[]);
+    sim.consumer("a");
+    let (mut wordy, many) = (subscribing("b", "", &["t"], &[]), subscribing("c", "", &vec![""; 200_000], &[]));
+    wordy.protocols = vec![wordy.protocols[0].clone(); 65];
+    let waiters = [wordy, many].map(|join| sim.join(join));
+    assert_eq!(waiters.map(|it| sim.refusal(it)), [GroupError::InconsistentProtocol, GroupError::InconsistentProtocol]);
 }
 
 #[test]

@@ -145,7 +145,9 @@ impl Sim {
     fn restart(&mut self) {
         self.groups = Groups::new(self.environment.clone());
         for (StateRecord { key, value }, written_at) in &self.log {
-            self.groups.replay(Stored { key, value: value.as_deref(), written_at: *written_at }, self.now).unwrap();
+            self.groups
+                .replay(Stored { key, value: value.as_deref(), written_at: *written_at, transaction: None }, self.now)
+                .unwrap();
         }
         self.groups.resume(self.now);
     }
@@ -235,7 +237,9 @@ impl Sim {
             committed_at: self.now.wall,
             topic_id: TOPIC,
         };
-        self.step(|groups, step, _| groups.commit("g", caller, vec![Commit { topic: "t", partition: 0, offset }], step))
+        self.step(|groups, step, _| {
+            groups.commit("g", caller, vec![Commit { topic: "t", partition: 0, offset }], None, step)
+        })
     }
 
     fn state(&self) -> (State, usize) {

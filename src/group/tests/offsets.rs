@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::types::ProducerId;
 
 const SETTINGS: [&str; 2] = ["offsets.retention.minutes=1", "offsets.retention.check.interval.ms=1000"];
 
@@ -105,8 +106,30 @@ fn a_large_group_is_deleted_in_bounded_steps() {
     let offset = CommittedOffset { offset, leader_epoch, metadata: String::new(), committed_at, topic_id: TOPIC };
     for partition in 0..600 {
         let commits = vec![Commit { topic: "t", partition, offset: offset.clone() }];
-        sim.step(|groups, step, _| groups.commit(&id, OUTSIDER, commits, step)).unwrap();
+        sim.step(|groups, step, _| groups.commit(&id, OUTSIDER, commits, None, step)).unwrap();
     }
     assert_eq!([(); 2].map(|()| sim.step(|groups, step, _| groups.delete(&id, step))), [Ok(false), Ok(true)]);
     assert_eq!((sim.log.len(), sim.groups.list().count()), (1200, 0));
+}
+
+#[test]
+fn a_transactions_offset_waits_for_its_marker_and_the_one_written_last_wins() {
+    let mut sim = Sim::with(&SETTINGS);
+    let commit = |sim: &mut Sim, producer, offset| {
+        let (offset, leader_epoch, committed_at) = (Offset(offset), LeaderEpoch(0), sim.now.wall);
+        let offset = CommittedOffset { offset, leader_epoch, metadata: String::new(), committed_at, topic_id: TOPIC };
+        let commits = vec![Commit { topic: "t", partition: 0, offset }];
+        sim.step(|groups, step, _| groups.commit("g", OUTSIDER, commits, Some(ProducerId(producer)), step)).unwrap();
+    };
+    let end = |sim: &mut Sim, producer, commits| {
+        sim.groups.end_transaction(ProducerId(producer), commits);
+        (sim.offset(), sim.groups.offsets("g", None).unwrap().unwrap().is_pending("t", 0))
+    };
+    sim.commit(OUTSIDER, 1).unwrap();
+    (2..6).for_each(|producer| commit(&mut sim, producer, producer));
+    sim.pass(100);
+    let ends = [(5, false), (3, true), (2, true)].map(|(producer, commits)| end(&mut sim, producer, commits));
+    assert_eq!(ends, [(Some(1), true), (Some(3), true), (Some(3), true)]);
+    sim.commit(OUTSIDER, 9).unwrap();
+    assert_eq!(end(&mut sim, 4, true), (Some(9), false));
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 use crate::support::batches::batch;
 use crate::support::cluster::Cluster;
 use crate::support::eventually;
+use crate::support::process::Application;
 
 /// Makes the test program a member. It holds the diary's path and the bootstrap servers.
 const MEMBER: &str = "OTTLA_TEST_MEMBER";
@@ -62,14 +63,6 @@ fn be_a_member(orders: &str, settings: &[(&str, &str)]) {
     }
 }
 
-struct Member(Child);
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
-
 /// Returns how many records have been read.
 fn check(diary: &str) -> i64 {
     let (mut owners, mut read, mut committed) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
@@ -109,12 +102,12 @@ fn churn(settings: &[(&str, &str)]) {
     let join = || {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", std::thread::current().name().unwrap()]).env(MEMBER, &orders);
-        Member(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
+        Application(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap())
     };
     let mut rng = fastrand::Rng::with_seed(std::env::var("OTTLA_SEED").map_or(1, |seed| seed.parse().unwrap()));
     let mut actions = ["join", "join", "join", "leave", "leave", "crash", "grow", "grow", "failover", "failover"];
     rng.shuffle(&mut actions);
-    let mut members: Vec<Member> = (0..4).map(|_| join()).collect();
+    let mut members: Vec<Application> = (0..4).map(|_| join()).collect();
     for action in actions.into_iter().chain(["end"]) {
         let chosen = rng.usize(..members.len());
         for partition in 0..size {

@@ -1,6 +1,8 @@
 //! Clusters of real processes.
 
 mod churn;
+mod cleaning;
+mod exactly_once;
 mod faults;
 mod forming;
 mod links;

@@ -100,7 +100,7 @@ fn a_returning_leader_drops_what_it_never_replicated_and_leads_again() {
     assert_eq!([client.append("t", 0, kept), client.append("t", 0, batch(["after failover"]))], [0, 1]);
 
     cluster.restart_all();
-    cluster[1].wait_for_log("cut this node's replica of t-0 from offset 2 back to 1");
+    cluster[1].wait_for_log("cut this node's replica of t-0, which ended at offset 2 and goes on from 1");
     cluster.partition_when("t", "the preferred replica leads", |it| it.leader_id == 1);
     assert_eq!(cluster.leader("t", 0).values("t", 0), ["kept", "after failover"]);
     cluster.compare_replicas("t");

@@ -1,0 +1,80 @@
+//! WriteTxnMarkers: from a transaction's coordinator, or from an operator who aborts a hanging one.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
+use tokio::time::{Instant, timeout_at};
+
+use super::context::{Broker, Call};
+use super::errors::{Refusal, outcome};
+use super::transactions::producer;
+use super::translate::{clipped, text};
+use crate::record::Marker;
+use crate::replication::{Partition, Receipt};
+use crate::storage::Proof;
+use crate::types::{CONSUMER_OFFSETS_TOPIC, Timestamp, is_internal_topic};
+
+pub const VERSIONS: RangeInclusive<i16> = 1..=2;
+
+pub async fn handle(call: &Call<'_>, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+    write(call.broker, request).await
+}
+
+async fn append(
+    broker: &Broker,
+    topic: &str,
+    index: i32,
+    marker: Marker,
+    proof: Proof,
+) -> Result<(Arc<Partition>, Receipt), Refusal> {
+    let (partition, now) = (broker.replicas.hosted().named(topic)?.partition(index)?.clone(), Timestamp::now());
+    let receipt = match topic {
+        _ if marker.producer.id.0 < 0 || marker.producer.epoch < 0 => return Err(Code::InvalidRequest.into()),
+        CONSUMER_OFFSETS_TOPIC => broker.groups.load(index).await?.end_transaction(marker, proof)??,
+        _ if is_internal_topic(topic) => return Err(Code::InvalidTopicException.into()),
+        _ => partition.append(&broker.replicas.storage, marker.batch(now), true, proof, now)?.1,
+    };
+    Ok((partition, receipt))
+}
+
+/// Appends all the markers first, so that they are committed together.
+pub async fn write(broker: &Broker, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+    let (storage, mut appended) = (&broker.replicas.storage, Vec::new());
+    storage.ready().await;
+    for it in &request.markers {
+        let (producer, commits) = (producer(it.producer_id, it.producer_epoch), it.transaction_result);
+        let marker = Marker { producer, commits, coordinator_epoch: it.coordinator_epoch };
+        let proof = Proof { verified: None, has_own_epoch: it.transaction_version >= 2 };
+        for topic in &it.topics {
+            for &index in &topic.partition_indexes {
+                appended.push(append(broker, clipped(&topic.name), index, marker, proof).await);
+            }
+        }
+    }
+    let (deadline, mut codes) = (Instant::now() + broker.config.commit_timeout, Vec::new());
+    for result in appended {
+        let committed = async {
+            let (partition, receipt) = result?;
+            storage.committed(receipt.ticket).await?;
+            Ok(timeout_at(deadline, partition.replicated(receipt)).await.map_err(|_| Code::RequestTimedOut)??)
+        };
+        codes.push(outcome(&committed.await).0);
+    }
+
+    let mut codes = codes.into_iter();
+    let markers = request.markers.iter().map(|marker| {
+        let topics = marker.topics.iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().zip(&mut codes).map(|(index, code)| {
+                WritableTxnMarkerPartitionResult::default().with_partition_index(*index).with_error_code(code)
+            });
+            WritableTxnMarkerTopicResult::default().with_name(text(&topic.name)).with_partitions(partitions.collect())
+        });
+        WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics.collect())
+    });
+    WriteTxnMarkersResponse::default().with_markers(markers.collect())
+}

@@ -1,0 +1,108 @@
+//! A transactional producer, request by request.
+
+use bytes::Bytes;
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::*;
+
+use super::wire::{Connection, produce_request, text};
+use super::{batches, eventually};
+
+/// The last versions of Produce and EndTxn before KIP-890.
+pub const OLD: (i16, i16) = (11, 4);
+pub const NEW: (i16, i16) = (12, 5);
+
+#[derive(Clone, Debug)]
+pub struct Transactional {
+    pub name: String,
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub sequence: i32,
+    pub versions: (i16, i16),
+}
+
+/// Repeats a request while the coordinator loads, or is busy with the last transaction.
+pub fn patiently<T>(mut call: impl FnMut() -> (i16, T)) -> (i16, T) {
+    eventually("the coordinator is ready", || Some(call()).filter(|(code, _)| !matches!(code, 14..=16 | 19 | 51)))
+}
+
+impl Transactional {
+    pub fn init(client: &mut Connection, name: &str, versions: (i16, i16), timeout_ms: i32) -> Transactional {
+        patiently(|| {
+            (client.call(&FindCoordinatorRequest::default().with_key_type(1).with_key(text(name)), 3).error_code, ())
+        });
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(Some(text(name)))
+            .with_transaction_timeout_ms(timeout_ms);
+        let (code, answer) = patiently(|| Some(client.call(&request, 5)).map(|it| (it.error_code, it)).unwrap());
+        assert_eq!(code, 0);
+        Transactional {
+            name: name.to_owned(),
+            id: answer.producer_id,
+            epoch: answer.producer_epoch,
+            sequence: 0,
+            versions,
+        }
+    }
+
+    pub fn add_request(&self, topic: &str, partitions: &[i32]) -> AddPartitionsToTxnRequest {
+        let topic = AddPartitionsToTxnTopic::default().with_name(text(topic)).with_partitions(partitions.into());
+        AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(text(&self.name))
+            .with_v3_and_below_producer_id(self.id)
+            .with_v3_and_below_producer_epoch(self.epoch)
+            .with_v3_and_below_topics(vec![topic])
+    }
+
+    /// These return the error code.
+    pub fn add(&self, client: &mut Connection, topic: &str) -> i16 {
+        let request = self.add_request(topic, &[0]);
+        patiently(|| {
+            (client.call(&request, 3).results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code, ())
+        })
+        .0
+    }
+
+    /// `batch` has one record.
+    pub fn send(&mut self, client: &mut Connection, topic: &str, partition: i32, batch: &Bytes) -> i16 {
+        let batch = batches::edited(&batches::sequenced(batch, self.id.0, self.epoch, self.sequence), |bytes| {
+            bytes[22] |= 0x10
+        });
+        let request = produce_request(topic, [(partition, batch)]).with_transactional_id(Some(text(&self.name)));
+        let (code, ()) =
+            patiently(|| (client.call(&request, self.versions.0).responses[0].partition_responses[0].error_code, ()));
+        self.sequence += i32::from(code == 0);
+        code
+    }
+
+    pub fn end_request(&self, commits: bool) -> EndTxnRequest {
+        let request = EndTxnRequest::default().with_transactional_id(text(&self.name)).with_committed(commits);
+        request.with_producer_id(self.id).with_producer_epoch(self.epoch)
+    }
+
+    pub fn end(&mut self, client: &mut Connection, commits: bool) -> i16 {
+        let request = self.end_request(commits);
+        let (code, answer) =
+            patiently(|| Some(client.call(&request, self.versions.1)).map(|it| (it.error_code, it)).unwrap());
+        if code == 0 && self.versions == NEW {
+            (self.id, self.epoch, self.sequence) = (answer.producer_id, answer.producer_epoch, 0);
+        }
+        code
+    }
+
+    pub fn add_offsets_request(&self, group: &str) -> AddOffsetsToTxnRequest {
+        let request =
+            AddOffsetsToTxnRequest::default().with_transactional_id(text(&self.name)).with_group_id(text(group));
+        request.with_producer_id(self.id).with_producer_epoch(self.epoch)
+    }
+
+    pub fn commit_request(&self, group: &str, topic: &str, offset: i64) -> TxnOffsetCommitRequest {
+        let partitions = vec![TxnOffsetCommitRequestPartition::default().with_committed_offset(offset)];
+        let topics = vec![TxnOffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(partitions)];
+        let request =
+            TxnOffsetCommitRequest::default().with_transactional_id(text(&self.name)).with_group_id(text(group));
+        request.with_producer_id(self.id).with_producer_epoch(self.epoch).with_topics(topics)
+    }
+}
