@@ -208,12 +208,13 @@ impl Run {
     fn check(&self, log: &Log) -> Option<BTreeMap<i64, Pair>> {
         let Bounds { start, last_stable, high_watermark, end, .. } = log.bounds();
         let (start, high_watermark) = (start.0 as usize, high_watermark.offset.0 as usize);
-        let stable =
-            (0..high_watermark).find(|it| self.outcome(*it, high_watermark).is_none()).unwrap_or(high_watermark);
-        assert_eq!(
-            ((last_stable.offset.0 as usize).max(start), end.offset.0),
-            (stable.max(start), self.model.len() as i64)
-        );
+        // A transaction whose records have all expired need not hold readers back.
+        let undecided = |from| {
+            (from..high_watermark).find(|it| self.outcome(*it, high_watermark).is_none()).unwrap_or(high_watermark)
+        };
+        let stable = (last_stable.offset.0 as usize).max(start);
+        assert!((undecided(0).max(start)..=undecided(start).max(start)).contains(&stable), "stable to {stable}");
+        assert_eq!(end.offset.0, self.model.len() as i64);
         let is_expired = self.model[..start]
             .last()
             .is_some_and(|it| self.policy.retention_ms.is_some_and(|ms| self.now.0 - it.time > ms));
@@ -229,7 +230,7 @@ impl Run {
             Err(ReadError::Io(_)) => return None,
             found => found.unwrap(),
         };
-        let committed = (start..stable.max(start)).filter(|it| self.outcome(*it, high_watermark) == Some(true));
+        let committed = (start..stable).filter(|it| self.outcome(*it, high_watermark) == Some(true));
         let committed: BTreeMap<i64, &Pair> =
             committed.filter_map(|it| Some((it as i64, self.model[it].content.as_ref().ok()?))).collect();
         assert!(
@@ -297,7 +298,8 @@ fn a_log_keeps_what_its_model_does_through_cleaning_and_crashes() {
         storage.checkpoint(run.now).unwrap();
         let files = run.disk.list(Path::new("/t-0")).unwrap();
         let sizes = files.iter().filter(|it| it.name.contains(".log")).map(|it| it.size);
-        assert_eq!((files.len(), sizes.sum::<u64>()), (1 + 3 * log.state.lock().segments.len(), log.size()));
+        let segments = log.state.lock().segments.len();
+        assert_eq!((files.len(), sizes.sum::<u64>()), (1 + 3 * segments, log.size()));
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use kafka_protocol::messages::{FindCoordinatorRequest, ListOffsetsRequest, ProduceRequest};
+use kafka_protocol::messages::{ListOffsetsRequest, ProduceRequest};
 
 use crate::error;
 use crate::support::batches::{batch, edited, now_ms, sequenced, timed};

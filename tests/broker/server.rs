@@ -42,7 +42,7 @@ fn the_greeting_says_where_to_connect_and_where_the_data_is() {
     ));
     let log = broker.log();
     assert!(log.contains("unknown setting \"num.partitons\"; did you mean num.partitions?"), "{log}");
-    assert!(log.contains("not enforced yet: log.flush.interval.ms,"), "{log}");
+    assert!(log.contains("not enforced yet: log.flush.interval.ms"), "{log}");
     assert!(log.contains("without effect in Ottla: num.io.threads\n"), "{log}");
 }
 

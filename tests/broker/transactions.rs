@@ -170,7 +170,10 @@ fn transactions_survive_a_kill_time_out_and_need_no_marker_on_a_deleted_topic() 
     client.delete_topic("gone");
     let mut forgetful = Transactional::init(client, "forgetful", NEW, 1);
     write(&mut forgetful, client);
-    broker.wait_for_log("has timed out");
+    let describe = DescribeTransactionsRequest::default().with_transactional_ids(vec![text("forgetful")]);
+    eventually("it is aborted", || {
+        (&*client.call(&describe, 0).transaction_states[0].transaction_state == "CompleteAbort").then_some(())
+    });
     broker.kill();
     broker.restart();
 

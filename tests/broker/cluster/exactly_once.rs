@@ -32,7 +32,7 @@ const SETTINGS: [&str; 4] = [
 
 /// Kills the leader of a topic's first partition, and starts it again once the others have taken over.
 fn fail_over(cluster: &mut Cluster, topic: &str) {
-    let leader = cluster.partition_when(topic, "it is led", |it| it.leader_id > 0).leader_id.0;
+    let leader = cluster.partition_when(topic, "it is led", |it| it.leader_id.0 > 0).leader_id.0;
     cluster[leader].kill();
     cluster.settle();
     cluster.restart_all();
