@@ -69,7 +69,7 @@ impl Broker {
             }
             sleep(pause).await;
             pause = MAX_PAUSE.min(2 * pause);
-            shard.is_usable().then_some(())?;
+            shard.stop_unless_usable()?;
         }
     }
 

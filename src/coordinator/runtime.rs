@@ -17,6 +17,8 @@ pub fn partition_for(key: &str, partitions: usize) -> i32 {
     (hash.checked_abs().unwrap_or(0) as usize % partitions.max(1)) as i32
 }
 
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+
 type Slot<M> = Arc<OnceCell<Arc<Shard<M>>>>;
 
 pub struct Coordinator<M: Machine> {
@@ -67,11 +69,10 @@ impl<M: Machine> Coordinator<M> {
     pub async fn follow_leadership(&self) {
         let mut changes = self.replicas.changes();
         loop {
-            self.shards.write().retain(|_, slot| {
-                slot.get().filter(|shard| !shard.is_usable()).inspect(|shard| shard.stop()).is_none()
-            });
+            self.shards.write().retain(|_, slot| slot.get().is_none_or(|shard| shard.stop_unless_usable().is_some()));
             self.shards().await;
-            if changes.changed().await.is_err() {
+            // A shard also ends when an append fails, and its transactions must still time out.
+            if let Ok(Err(_)) = tokio::time::timeout(RELOAD_INTERVAL, changes.changed()).await {
                 return;
             }
         }

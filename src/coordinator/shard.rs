@@ -74,7 +74,7 @@ impl<M: Machine> Due<M> {
     pub async fn committed(self) -> Option<(Arc<Shard<M>>, M::Effect)> {
         let shard = self.shard.upgrade()?;
         while (Held { reply: (), home: shard.home.clone(), receipt: self.receipt }).release().await.is_err() {
-            shard.is_usable().then_some(())?;
+            shard.stop_unless_usable()?;
             sleep(RETRY_PAUSE).await;
         }
         Some((shard, self.effect))
@@ -147,6 +147,16 @@ impl<M: Machine> Shard<M> {
 
     pub fn is_usable(&self) -> bool {
         self.state.lock().is_some() && self.home.partition.leadership().is_some_and(|(epoch, _)| epoch == self.epoch)
+    }
+
+    /// Whoever gives up on a shard must end it. Leadership can return in the same epoch, and only a shard that is
+    /// loaded anew repeats its effects.
+    pub fn stop_unless_usable(&self) -> Option<()> {
+        if self.is_usable() {
+            return Some(());
+        }
+        self.stop();
+        None
     }
 
     /// Fails while too few replicas are in sync or the disk is full, so that a write which cannot commit is not even begun.

@@ -26,8 +26,8 @@ struct Follower {
     /// The time of its last fetch, and the leader's end then.
     last_fetch: Option<(Instant, Offset)>,
     start: Offset,
-    /// Its broker epoch, and how far the log was purged, when it began to copy it from the origin.
-    copying: Option<(i64, Offset)>,
+    /// Its broker epoch, and the log's count of purges, when it began to copy it from the origin.
+    copying: Option<(i64, u64)>,
 }
 
 impl Follower {
@@ -192,7 +192,7 @@ impl Leader {
         log: &Bounds,
     ) -> bool {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return true };
-        let copying = Some((broker_epoch, log.purged_to));
+        let copying = Some((broker_epoch, log.purges));
         if offset == log.origin || is_empty {
             follower.copying = copying;
         }
@@ -343,6 +343,19 @@ mod tests {
         (0..40).for_each(|step| case.fetch(2, 10 + step, 11 + step, 101 + step as u64));
         assert_eq!(case.proposed(50, 140), Some(vec![1, 2]));
         assert_eq!(case.leader.limit(), Offset(10), "until the controller has agreed");
+    }
+
+    #[test]
+    fn a_follower_that_is_copying_starts_over_after_any_purge() {
+        let (mut case, end) = (Case::new(&[1, 2]), crate::storage::Position { offset: Offset(20), bytes: 0 });
+        let mut may_continue = |offset, purges| {
+            let (origin, start, cleaned_to, purged_to) = (Offset(0), Offset(0), Offset(10), Offset(10));
+            let log =
+                Bounds { origin, start, cleaned_to, purged_to, purges, last_stable: end, high_watermark: end, end };
+            case.leader.may_continue(NodeId(3), EPOCH, Offset(offset), false, &log)
+        };
+        let answers = [(5, 1), (0, 1), (5, 1), (6, 2), (10, 2)].map(|(offset, purges)| may_continue(offset, purges));
+        assert_eq!(answers, [false, true, true, false, true]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::error::PartitionError;
 use super::leader::Leader;
 use super::partition::{Partition, Role};
 use crate::disk::Wait;
-use crate::storage::{Aborted, Bounds, Pin, Position, ReadError, ReadLimit, Slice};
+use crate::storage::{Aborted, Bounds, Log, Pin, Position, ReadError, ReadLimit, Slice};
 use crate::task::blocking;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
@@ -70,6 +70,8 @@ pub struct Reading {
     /// Only for a reader of committed records.
     pub aborted: Option<Vec<Aborted>>,
     start_bytes: u64,
+    /// For a follower, the log's purges before it was allowed to go on.
+    purges: Option<u64>,
 }
 
 impl Reader {
@@ -98,11 +100,13 @@ impl Reader {
         let (version, pin, mut detour) = (partition.version(), log.pin(), None);
         let is_in_sync_follower = matches!(state.role, Role::Follower { in_sync: true, .. });
         let mut leader = state.leader(wanted.leader_epoch);
-        let origin = match (self, &mut leader) {
+        let (origin, purges) = match (self, &mut leader) {
             (&Reader::Follower { id, broker_epoch, .. }, Ok(leader)) => {
-                restart(leader, (id, broker_epoch), partition, wanted)
+                let bounds = log.bounds();
+                let may_continue = may_continue(leader, (id, broker_epoch), log, &bounds, wanted);
+                ((!may_continue).then_some(bounds.origin), Some(bounds.purges))
             }
-            _ => None,
+            _ => (None, None),
         };
         match (self, leader) {
             (Reader::Consumer { has_rack: true, .. }, Err(PartitionError::NotLeader)) if is_in_sync_follower => {}
@@ -145,23 +149,30 @@ impl Reader {
             records: Bytes::new(),
             aborted: matches!(self, Reader::Consumer { read_committed: true, .. }).then(Vec::new),
             start_bytes: seen.0.bytes,
+            purges,
         })
     }
 }
 
-/// The origin of the log, if a follower cannot go on from where it is.
-fn restart(
+/// Whether a follower can go on from where it is.
+fn may_continue(
     leader: &mut Leader,
     (id, broker_epoch): (NodeId, i64),
-    partition: &Partition,
+    log: &Log,
+    bounds: &Bounds,
     wanted: Wanted,
-) -> Option<Offset> {
-    let (bounds, is_empty) = (partition.log.bounds(), wanted.last_epoch.is_none());
+) -> bool {
     if wanted.offset < bounds.cleaned_to {
-        partition.log.note_copying();
+        log.note_copying();
     }
-    let fits = !is_empty || wanted.offset <= bounds.high_watermark.offset;
-    (!fits || !leader.may_continue(id, broker_epoch, wanted.offset, is_empty, &bounds)).then_some(bounds.origin)
+    let is_empty = wanted.last_epoch.is_none();
+    let fits = if is_empty {
+        wanted.offset <= bounds.high_watermark.offset
+    } else {
+        // A leader that was itself copied from here on cannot tell whether what came before has diverged.
+        wanted.offset > bounds.origin || log.epoch_at(Offset(bounds.origin.0 - 1)).is_some()
+    };
+    fits && leader.may_continue(id, broker_epoch, wanted.offset, is_empty, bounds)
 }
 
 fn divergence(partition: &Partition, wanted: Wanted) -> Option<Detour> {
@@ -216,6 +227,14 @@ impl Pass {
                 (Err(ReadError::WouldBlock), Wait::Allowed) => log.read(wanted.offset, limit, wait),
                 (slice, _) => slice,
             };
+            if let Some(bounds) = reading.purges.map(|_| log.bounds())
+                && reading.purges != Some(bounds.purges)
+                && wanted.offset < bounds.purged_to
+            {
+                // Compaction has overtaken the look.
+                self.readings.push(Ok(Reading { detour: Some(Detour::Restart(bounds.origin)), _pin: None, ..reading }));
+                continue;
+            }
             let read = slice.and_then(|Slice { records, start_bytes }| {
                 let aborted = reading.aborted.as_ref().map(|_| log.aborted_in(wanted.offset, &records)).transpose()?;
                 Ok((records, aborted, start_bytes))

@@ -57,8 +57,13 @@ struct Run {
 }
 
 fn open(disk: impl Disk + 'static, now: Timestamp) -> Option<Storage> {
-    let options =
-        StorageOptions { max_open_files: 5, write_buffer_bytes: 800, key_map_bytes: 160, ..Default::default() };
+    let options = StorageOptions {
+        max_open_files: 5,
+        write_buffer_bytes: 800,
+        key_map_bytes: 160,
+        producer_expiration_ms: 400,
+        ..Default::default()
+    };
     let catalog = Catalog { partitions: vec![(ID, "t", LOG.index_interval_bytes)], ..Catalog::default() };
     Storage::open(Arc::new(disk), Path::new("/"), options, &catalog, now).ok()
 }
@@ -94,10 +99,12 @@ fn read_committed(log: &Log) -> Result<BTreeMap<i64, Pair>, ReadError> {
 impl Run {
     fn new(seed: u64) -> Run {
         let mut rng = Rng::with_seed(seed);
+        // Segments that are too large to merge are cleaned one by one.
+        let compaction = Compaction { segment_bytes: if rng.bool() { 1 } else { LOG.segment_bytes }, ..COMPACTION };
         let policy = Policy {
             retention_ms: (rng.u8(..4) == 0).then_some(800),
             retention_bytes: (rng.u8(..4) == 0).then_some(4000),
-            compaction: (rng.u8(..5) > 0).then_some(COMPACTION),
+            compaction: (rng.u8(..5) > 0).then_some(compaction),
         };
         let (disk, now, epoch, model, committed, deleted_to) = Default::default();
         Run { rng, disk, policy, now, epoch, model, committed, deleted_to }
@@ -158,11 +165,16 @@ impl Run {
     /// Returns `None` once the disk has failed.
     fn step(&mut self, storage: &Storage, log: &Arc<Log>) -> Option<()> {
         self.now.0 += self.rng.i64(0..10);
-        let (producer, commits, bounds) = (Some(self.rng.i64(1..4)), self.rng.bool(), log.bounds());
+        // Producers come, and go for good.
+        let (producer, commits, bounds) = (Some(self.now.0 / 500 + self.rng.i64(1..4)), self.rng.bool(), log.bounds());
         match self.rng.u8(..100) {
             0..20 => self.append(storage, log, None, None)?,
             20..40 => self.append(storage, log, producer, None)?,
-            40..58 => self.append(storage, log, producer, Some(commits))?,
+            40..46 => self.append(storage, log, producer, Some(commits))?,
+            46..58 => {
+                let open = self.rng.choice(self.open_transactions());
+                self.append(storage, log, open.or(producer), Some(commits))?
+            }
             58..75 => self.commit(storage, log)?,
             75..78 => storage.write_behind().ok()?,
             78..81 => {
@@ -204,6 +216,11 @@ impl Run {
         self.model[offset..end].iter().find_map(|it| it.content.clone().err().filter(|_| it.producer == Some(producer)))
     }
 
+    fn open_transactions(&self) -> BTreeSet<i64> {
+        let last = BTreeMap::from_iter(self.model.iter().filter_map(|it| Some((it.producer?, it.content.is_ok()))));
+        last.into_iter().filter_map(|(producer, is_data)| is_data.then_some(producer)).collect()
+    }
+
     /// Returns what a consumer gets.
     fn check(&self, log: &Log) -> Option<BTreeMap<i64, Pair>> {
         let Bounds { start, last_stable, high_watermark, end, .. } = log.bounds();
@@ -225,6 +242,16 @@ impl Run {
                 || self.policy.retention_bytes.is_some()
                 || self.policy.compaction.is_some()
         );
+
+        let mut open = BTreeSet::new();
+        let copied = log.each_batch(log.bounds().origin, end, 400, |batch| {
+            if let Some(producer) = batch.header.producer() {
+                _ = if batch.header.is_control() { open.remove(&producer.id.0) } else { open.insert(producer.id.0) };
+            }
+            Ok(true)
+        });
+        copied.ok()?;
+        assert!(open.is_subset(&self.open_transactions()), "a new replica would wait for markers of {open:?}");
 
         let found = match read_committed(log) {
             Err(ReadError::Io(_)) => return None,
@@ -282,7 +309,9 @@ fn a_log_keeps_what_its_model_does_through_cleaning_and_crashes() {
 
         // Left alone, it ends with one value for each key, and no other files.
         let (storage, log) = run.recover();
-        (1..4).for_each(|producer| run.append(&storage, &log, Some(producer), Some(true)).unwrap());
+        for producer in run.open_transactions() {
+            run.append(&storage, &log, Some(producer), Some(true)).unwrap();
+        }
         run.commit(&storage, &log).unwrap();
         log.raise_high_watermark(log.end().offset);
         for _ in 0..2 {

@@ -50,6 +50,8 @@ pub struct Bounds {
     pub cleaned_to: Offset,
     /// A replica that ends before this may have missed a tombstone or a marker.
     pub purged_to: Offset,
+    /// Changes whenever some are removed, which may be well before `purged_to`.
+    pub purges: u64,
     pub last_stable: Position,
     pub high_watermark: Position,
     pub end: Position,
@@ -204,10 +206,10 @@ impl Log {
 
     pub fn bounds(&self) -> Bounds {
         let state = self.state.lock();
-        let (Cleaning { cleaned_to, purged_to, .. }, last_stable, end) =
-            (&state.cleaning, state.last_stable(), state.end());
+        let (Cleaning { cleaned_to, purged_to, purges, .. }, last_stable) = (&state.cleaning, state.last_stable());
+        let (cleaned_to, purged_to, purges, end) = (*cleaned_to, *purged_to, *purges, state.end());
         let (origin, start, high_watermark) = (state.origin.offset, state.start, state.high_watermark);
-        Bounds { origin, start, cleaned_to: *cleaned_to, purged_to: *purged_to, last_stable, high_watermark, end }
+        Bounds { origin, start, cleaned_to, purged_to, purges, last_stable, high_watermark, end }
     }
 
     /// The bytes in its segments.

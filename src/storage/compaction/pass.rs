@@ -82,7 +82,9 @@ impl Pass<'_> {
         if !header.is_control() && (is_latest || !matches!(retained, Retained::None)) {
             self.with_data.extend(producer);
         }
-        out.has_changed |= !matches!(retained, Retained::All) && header.record_count() > 0;
+        // An empty batch still opens its transaction, so it must go before its marker does.
+        let has_content = header.record_count() > 0 || (header.producer().is_some() && !is_latest);
+        out.has_changed |= !matches!(retained, Retained::All) && has_content;
         match retained {
             Retained::All => out.push(header, batch.body()),
             Retained::Some(batch) => out.push(&batch.header, &batch.body),

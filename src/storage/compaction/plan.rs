@@ -23,6 +23,9 @@ pub struct Cleaning {
     pub cleaned_to: Offset,
     /// Tombstones and markers before this may be gone, here or where this replica copied them from.
     pub purged_to: Offset,
+    /// How often tombstones or markers have been removed since the log was opened.
+    #[serde(skip)]
+    pub purges: u64,
     /// How far passes had got by when. A tombstone's retention starts with the first pass over it.
     passes: Vec<(Offset, Timestamp)>,
     /// The first tombstone or marker that only its retention keeps.

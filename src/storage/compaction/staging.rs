@@ -141,7 +141,10 @@ impl<'a> Staging<'a> {
         let removals = old.into_iter().map(|segment| Chore::Remove(segment.files.retired())).collect::<Vec<_>>();
         state.chores.extend([Chore::Install(self.files.clone())].into_iter().chain(removals.into_iter().skip(1)));
         state.transactions.forget_aborted(|marker| self.purged.binary_search(&marker).is_ok());
-        state.cleaning.purged_to = self.purged.last().map_or(Offset(0), |last| *last + 1).max(state.cleaning.purged_to);
+        if let Some(last) = self.purged.last() {
+            state.cleaning.purged_to = state.cleaning.purged_to.max(*last + 1);
+            state.cleaning.purges += 1;
+        }
         (state.origin.bytes, state.snapshot) = (bytes, None);
         state.rewritten_to = state.rewritten_to.max(self.summary.end_offset);
         drop((state, directories));

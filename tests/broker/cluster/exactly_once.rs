@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use kafka_protocol::messages::{DescribeTransactionsRequest, FindCoordinatorRequest};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -17,6 +18,8 @@ use crate::librdkafka::read_to_end;
 use crate::support::batches::{batch, keyed_at, now_ms};
 use crate::support::cluster::Cluster;
 use crate::support::process::{APACHE_KAFKA, Application, free_addresses};
+use crate::support::transactions::{NEW, Transactional};
+use crate::support::wire::text;
 use crate::support::{PATIENCE, eventually};
 use crate::tools::run;
 
@@ -36,6 +39,27 @@ fn fail_over(cluster: &mut Cluster, topic: &str) {
     cluster[leader].kill();
     cluster.settle();
     cluster.restart_all();
+}
+
+#[test]
+fn a_coordinator_that_was_cut_off_sends_its_markers_again() {
+    let mut cluster = Cluster::start(3, &SETTINGS);
+    cluster[1].connect().call(&FindCoordinatorRequest::default().with_key_type(1), 3);
+    let coordinator = cluster.partition_when("__transaction_state", "it is led", |it| it.leader_id.0 > 0).leader_id.0;
+    let (leader, third) = (coordinator % 3 + 1, (coordinator + 1) % 3 + 1);
+    super::topic_on(&cluster, "t", &[leader], &[]);
+    let client = &mut cluster[coordinator].connect();
+    let mut producer = Transactional::init(client, "id", NEW, 600_000);
+    assert_eq!(producer.send(&mut cluster.leader("t", 0), "t", 0, &batch(["x"])), 0);
+    cluster[leader].stop();
+    assert_eq!(producer.end(client, true), 0);
+
+    cluster[third].freeze();
+    let describe = DescribeTransactionsRequest::default().with_transactional_ids(vec![text("id")]);
+    eventually("it is cut off", || (client.call(&describe, 0).transaction_states[0].error_code != 0).then_some(()));
+    cluster[third].thaw();
+    cluster.restart_all();
+    eventually("it is stable", || (cluster.leader("t", 0).fetch("t", 0, 0).last_stable_offset == 2).then_some(()));
 }
 
 struct Processor {
