@@ -12,7 +12,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 
-# Against kcat and Apache Kafka's own tools. Needs kcat, java and mvn.
+# Against kcat, and Apache Kafka's tools, Java clients, Streams and Connect. Needs kcat, java and mvn.
 test-tools:
 	tests/apache-kafka classpath
 	cargo test --locked --test broker -- --ignored tools
@@ -21,7 +21,7 @@ test-tools:
 test-power-cut:
 	cargo test --locked --test broker -- --ignored power_cut full_disk
 
-# Beside Apache Kafka, in about 20 minutes. Needs Linux, java and mvn. Try ARGS=--help.
+# Beside Apache Kafka, in about an hour. Needs Linux, java and mvn. Try ARGS=--help.
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 
