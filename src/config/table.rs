@@ -154,7 +154,7 @@ pub static SETTINGS: &[Setting] = &[
     set("log.roll.jitter.hours", Int(0), "", "The same in hours."),
     set("log.cleaner.enable", Bool, "true", "Without it, nothing is compacted, and the internal topics grow for ever."),
     set("log.cleaner.backoff.ms", Long(0), "15000", "How often logs are checked for compaction."),
-    set("log.cleaner.dedupe.buffer.size", Long(1024), "67108864", "The most memory for compaction's keys, at about 21 bytes each. More keys take more passes."),
+    set("log.cleaner.dedupe.buffer.size", Long(1024), "67108864", "The most memory for compaction's keys, at about 23 bytes each. More keys take more passes."),
     set("log.cleaner.delete.retention.ms", Long(0), "86400000", "How long tombstones and transaction markers stay after their first compaction.").topic("delete.retention.ms"),
     set("log.cleaner.min.cleanable.ratio", Ratio, "0.5", "A log is compacted when this share of it is new.").topic("min.cleanable.dirty.ratio"),
     set("log.cleaner.min.compaction.lag.ms", Long(0), "0", "Records younger than this are not compacted.").topic("min.compaction.lag.ms"),

@@ -39,15 +39,14 @@ impl Pass<'_> {
     fn map(&mut self, batch: &Batch<'_>) -> io::Result<bool> {
         if !batch.header.is_control() && !self.is_aborted(batch) {
             let mapped = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |_, record| {
-                let key = record.key.filter(|_| (self.plan.dirty_from..self.mapped_to).contains(&record.offset));
-                if key.is_some_and(|key| !self.keys.insert(key, record.offset)) {
-                    self.mapped_to = record.offset;
+                if let Some(key) = record.key.filter(|_| record.offset >= self.plan.dirty_from) {
+                    self.keys.insert(key, record.offset);
                 }
                 Ok(())
             });
             mapped.map_err(io::Error::other)?;
         }
-        Ok(self.mapped_to == self.plan.end.offset)
+        Ok(self.keys.full_at.is_none())
     }
 
     fn filter(&mut self, batch: &Batch<'_>, out: &mut Staging<'_>) -> io::Result<()> {
@@ -146,6 +145,8 @@ impl Storage {
         let (with_data, first_purgeable, scratch) = Default::default();
         let mut pass = Pass { plan, keys, mapped_to, with_data, first_purgeable, scratch };
         log.each_batch_or(plan.dirty_from, plan.end, STEP_BYTES, go_on, |batch| pass.map(batch))?;
+        pass.keys.flush();
+        pass.mapped_to = pass.keys.full_at.unwrap_or(plan.end.offset);
 
         let (mut segments, mut sizes, mut unchecked) = (&plan.segments[..], [0, 0], 0);
         while segments.first().is_some_and(|(_, first)| first.base_offset < pass.mapped_to) {
