@@ -21,7 +21,7 @@ test-tools:
 test-power-cut:
 	cargo test --locked --test broker -- --ignored power_cut full_disk
 
-# Beside Apache Kafka, in about an hour. Needs Linux, java and mvn. Try ARGS=--help.
+# Beside Apache Kafka, in over an hour. Needs Linux, java and mvn. Try ARGS=--help.
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 
