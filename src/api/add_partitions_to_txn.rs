@@ -39,10 +39,8 @@ async fn add(call: &Call<'_>, it: &AddPartitionsToTxnTransaction) -> Vec<AddPart
     let image = call.broker.image();
     let wanted =
         || it.topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (clipped(&topic.name), *index)));
-    let exists = |(topic, index): (&str, i32)| {
-        topic != TRANSACTION_STATE_TOPIC
-            && image.topic_named(topic).is_some_and(|topic| topic.partition(index).is_some())
-    };
+    let exists =
+        |(topic, index): (&str, i32)| topic != TRANSACTION_STATE_TOPIC && image.partition_named(topic, index).is_some();
     let (mut failure, mut missing) = (Some(Code::OperationNotAttempted), Partitions::new());
     if wanted().all(exists) {
         let (producer, partitions) =

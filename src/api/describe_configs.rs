@@ -140,16 +140,6 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> Des
 fn settings(broker: &Broker, values: &Values, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
     let (config, image) = (&broker.config, broker.image());
     let resource = resource_named(resource.resource_type, &resource.resource_name)?;
-    let own = |overrides: Option<&Overrides>, source| {
-        let layers =
-            |setting: &'static Setting, name| Some(Layer::new(name, source, overrides?.get(name)?)).zip(Some(setting));
-        let scope = resource.scope();
-        SETTINGS
-            .iter()
-            .filter_map(|it| layers(it, scope.name_of(it)?))
-            .map(|(layer, setting)| Described { name: layer.name, layers: vec![layer], setting })
-            .collect()
-    };
     match &resource {
         Resource::Topic(name) => {
             let topic = image.topic_named(name).ok_or(Rejection::Unknown)?;
@@ -167,7 +157,14 @@ fn settings(broker: &Broker, values: &Values, resource: &DescribeConfigsResource
             };
             Ok(SETTINGS.iter().filter_map(described).collect())
         }
-        Resource::Broker(None) => Ok(own(image.broker_overrides(None), Source::DynamicDefault)),
+        Resource::Broker(None) => {
+            let described = |setting: &'static Setting| {
+                let name = Scope::Broker.name_of(setting)?;
+                let layer = Layer::new(name, Source::DynamicDefault, image.broker_overrides(None)?.get(name)?);
+                Some(Described { name, layers: vec![layer], setting })
+            };
+            Ok(SETTINGS.iter().filter_map(described).collect())
+        }
         Resource::Broker(Some(id)) if *id == config.node_id => {
             let factor = config.cluster.replication_factor(image.expected_brokers(config.cluster.voters.keys()));
             let described = |setting: &'static Setting| {

@@ -44,10 +44,8 @@ impl Broker {
             let (image, mut by_leader) = (self.image(), BTreeMap::<Option<NodeId>, Partitions>::new());
             for (topic, index) in partitions {
                 // A topic that has been deleted needs none. But this image may be older than the transaction.
-                match image.topic_named(&topic).and_then(|topic| topic.partition(index)) {
-                    Some(state) => by_leader.entry(state.leader).or_default().insert((topic, index)),
-                    None => by_leader.entry(None).or_default().insert((topic, index)),
-                };
+                let leader = image.partition_named(&topic, index).and_then(|state| state.leader);
+                by_leader.entry(leader).or_default().insert((topic, index));
             }
             partitions = by_leader.remove(&None).unwrap_or_default();
             let sends = by_leader
@@ -55,7 +53,7 @@ impl Broker {
                 .filter_map(|(leader, led)| Some(self.send(leader?, marker, is_bumped, led, &permits)));
             partitions.extend(join_all(sends).await.into_iter().flatten());
             let is_known = |image: &crate::metadata::Image, (topic, index): &(String, i32)| {
-                image.topic_named(topic).is_some_and(|topic| topic.partition(*index).is_some())
+                image.partition_named(topic, *index).is_some()
             };
             if !partitions.iter().all(|it| is_known(&image, it))
                 && let Ok(current) = self.current_image(0).await

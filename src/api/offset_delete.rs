@@ -17,7 +17,7 @@ pub async fn handle(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDele
     if id.is_empty() {
         return response.with_error_code(Code::InvalidGroupId.code());
     }
-    let exists = |topic: &str, index| image.topic_named(clipped(topic)).is_some_and(|it| it.partition(index).is_some());
+    let exists = |topic: &str, index| image.partition_named(clipped(topic), index).is_some();
     let wanted =
         request.topics.iter().flat_map(|it| it.partitions.iter().map(|p| (it.name.as_str(), p.partition_index)));
     let wanted = wanted.filter(|(topic, index)| exists(topic, *index)).collect();

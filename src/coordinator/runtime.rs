@@ -94,8 +94,7 @@ impl<M: Machine> Coordinator<M> {
         let slot = {
             let mut shards = self.shards.write();
             let slot = shards.entry(index).or_default();
-            if let Some(shard) = slot.get().filter(|shard| !shard.is_usable()) {
-                shard.stop();
+            if slot.get().is_some_and(|shard| shard.stop_unless_usable().is_none()) {
                 *slot = Slot::default();
             }
             slot.clone()

@@ -61,6 +61,10 @@ impl Reserve {
         }
     }
 
+    fn set_full(&self, left: u64, wanted: u64) {
+        self.set(if left > wanted / 2 { Space::Full } else { Space::Exhausted });
+    }
+
     /// Returns false if there is nothing left to give.
     fn release(&self) -> bool {
         let _changing = self.changing.lock();
@@ -71,7 +75,7 @@ impl Reserve {
             file.truncate(left).map(|()| (size, left))
         });
         let (size, left) = released.unwrap_or_default();
-        self.set(if left > wanted / 2 { Space::Full } else { Space::Exhausted });
+        self.set_full(left, wanted);
         left < size
     }
 
@@ -133,7 +137,7 @@ impl Disk for ReservingDisk {
         if has_room && (size >= wanted || !grow().is_err_and(|error| is_full(&error))) {
             self.0.set(Space::Ample);
         } else if size < wanted {
-            self.0.set(if size > wanted / 2 { Space::Full } else { Space::Exhausted });
+            self.0.set_full(size, wanted);
         }
     }
 }

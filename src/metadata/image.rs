@@ -119,6 +119,10 @@ impl Image {
         self.topics.get(&id)
     }
 
+    pub fn partition_named(&self, topic: &str, index: i32) -> Option<&PartitionState> {
+        self.topic_named(topic)?.partition(index)
+    }
+
     pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(self.ids.get(name)?)
     }

@@ -47,11 +47,14 @@ impl Batch<'_> {
 
     /// Without its records, but still telling of its producer.
     pub fn emptied(&self) -> ValidBatch {
-        let mut header = self.header;
-        header.refit(0, Codec::None, &[]);
-        header.seal(Timestamp::NONE, false, &[]);
-        ValidBatch { header, body: Bytes::new() }
+        without_records(self.header)
     }
+}
+
+fn without_records(mut header: Header) -> ValidBatch {
+    header.refit(0, Codec::None, &[]);
+    header.seal(Timestamp::NONE, false, &[]);
+    ValidBatch { header, body: Bytes::new() }
 }
 
 pub(super) fn rebuild(
@@ -72,10 +75,8 @@ impl ValidBatch {
     /// be up to `i32::MAX` of them.
     pub fn filler(offsets: std::ops::Range<Offset>, epoch: LeaderEpoch) -> ValidBatch {
         let mut header = Header::new(&[], (offsets.end - offsets.start) as i32, Timestamp::NONE, None, 0);
-        header.refit(0, Codec::None, &[]);
-        header.seal(Timestamp::NONE, false, &[]);
         header.stamp(offsets.start, epoch);
-        ValidBatch { header, body: Bytes::new() }
+        without_records(header)
     }
 }
 
