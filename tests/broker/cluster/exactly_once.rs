@@ -97,7 +97,8 @@ impl Processor {
         self.producer.begin_transaction()?;
         let mut next = 0;
         for _ in 0..count {
-            let record = eventually("there is input", || self.consumer.poll(Duration::from_millis(20))?.ok());
+            // After some errors, such as a failed lookup of its offset, a consumer reads nothing more.
+            let record = eventually("there is input", || self.consumer.poll(Duration::from_millis(20)))?;
             next = record.offset() + 1;
             let copy = BaseRecord::<(), _>::to("out").partition(next as i32 % 3).payload(record.payload().unwrap());
             self.producer.send(copy).map_err(|(error, _)| error)?;
