@@ -25,7 +25,8 @@ pub fn value(number: i64) -> Vec<u8> {
 
 #[derive(Default)]
 struct Shared {
-    /// The number of the record at each partition and offset.
+    /// The reported offset, by partition and number. It is negative if only the answer to a later batch told the client
+    /// that the record was stored.
     records: Mutex<BTreeMap<(i32, i64), i64>>,
     failures: Mutex<Vec<String>>,
     is_over: AtomicBool,
@@ -41,7 +42,7 @@ impl ProducerContext for Deliveries {
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
         match result {
             Ok(message) => {
-                _ = self.0.records.lock().unwrap().insert((message.partition(), message.offset()), number as i64)
+                _ = self.0.records.lock().unwrap().insert((message.partition(), number as i64), message.offset())
             }
             Err((error, _)) => self.0.failures.lock().unwrap().push(error.to_string()),
         }
@@ -92,12 +93,15 @@ impl Load {
                 .unwrap()
                 .range((partition, 0)..(partition + 1, 0))
                 .next_back()
-                .map_or(0, |(it, _)| it.1)
+                .map_or(0, |((_, number), _)| number / PARTITIONS)
         };
         for (partition, before) in
             (0..PARTITIONS as i32).map(|partition| (partition, end(partition))).collect::<Vec<_>>()
         {
-            eventually("records are acknowledged", || (end(partition) >= before + records).then_some(()));
+            eventually(&format!("partition {partition} goes on from offset {before}"), || {
+                assert_eq!(self.shared.failures.lock().unwrap().first(), None);
+                (end(partition) >= before + records).then_some(())
+            });
         }
     }
 
@@ -108,9 +112,7 @@ impl Load {
         assert_eq!(self.shared.failures.lock().unwrap().first(), None);
         let records = self.shared.records.lock().unwrap();
         assert_eq!(records.len() as i64, sent);
-        assert!(
-            records.iter().all(|(&(partition, offset), &number)| number == offset * PARTITIONS + i64::from(partition))
-        );
+        assert!(records.iter().all(|(&(_, number), &offset)| offset < 0 || offset == number / PARTITIONS));
         for partition in 0..PARTITIONS {
             let expected = (partition..sent).step_by(PARTITIONS as usize).map(value);
             assert!(stored(partition as i32).into_iter().eq(expected), "partition {partition} differs");

@@ -178,6 +178,12 @@ impl Cluster {
         })
     }
 
+    /// It starts again if the leadership moves meanwhile, as it does when a preferred replica is back.
+    pub fn values(&self, topic: &str, partition: i32) -> Vec<bytes::Bytes> {
+        let records = eventually("it is read", || self.leader(topic, partition).try_read_all(topic, partition).ok());
+        records.into_iter().map(|record| record.value.unwrap()).collect()
+    }
+
     /// The controller, the voters and the other members.
     pub fn quorum(&self) -> (i32, Vec<i32>, Vec<i32>) {
         self.ask("there is a controller", &describe_quorum_request(), 2, |response| {

@@ -130,14 +130,20 @@ impl Connection {
     }
 
     pub fn read_all(&mut self, topic: &str, partition: i32) -> Vec<Record> {
+        self.try_read_all(topic, partition).unwrap()
+    }
+
+    pub fn try_read_all(&mut self, topic: &str, partition: i32) -> Result<Vec<Record>, i16> {
         let mut records = Vec::new();
         loop {
             let data = self.fetch(topic, partition, records.len() as i64);
-            assert_eq!(data.error_code, 0);
+            if data.error_code != 0 {
+                return Err(data.error_code);
+            }
             records.extend(batches::decode(&data.records.unwrap()));
             if records.len() as i64 == data.high_watermark {
                 assert!((0..).zip(&records).all(|(offset, record)| record.offset == offset));
-                return records;
+                return Ok(records);
             }
         }
     }

@@ -68,7 +68,7 @@ fn survive(mut cluster: Cluster, faults: impl FnOnce(&mut Cluster, &Load)) {
         faults(&mut cluster, &load);
         cluster.restart_all();
         load.advance(200);
-        let sent = load.check(|partition| cluster.leader(TOPIC, partition).values(TOPIC, partition));
+        let sent = load.check(|partition| cluster.values(TOPIC, partition));
         eventually("the group has read it all", || (consumed.load(SeqCst) == sent).then_some(()));
         println!("{sent} records survived");
     });

@@ -63,7 +63,7 @@ fn a_further_node_joins_as_a_broker_and_may_change_its_address() {
     [cluster[4].address] = free_addresses();
     cluster[4].configure(&[&format!("listeners=PLAINTEXT://{}", cluster[4].address)]);
     cluster.restart_all();
-    assert_eq!(cluster.leader("t", 0).values("t", 0), ["x"]);
+    assert_eq!(cluster.values("t", 0), ["x"]);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn one_node_grows_into_three_and_a_voter_is_removed() {
 
     cluster[2].configure(&[&voters_setting(&cluster.voters)]);
     cluster.restart_all();
-    assert_eq!((cluster.quorum().1, cluster.leader("t", 0).values("t", 0).len()), (vec![1, 2, 3], 1));
+    assert_eq!((cluster.quorum().1, cluster.values("t", 0).len()), (vec![1, 2, 3], 1));
     let is_grown = |it: &kafka_protocol::messages::MetadataResponse| {
         it.topics[0].partitions.iter().all(|it| it.isr_nodes.len() == 3)
     };
@@ -152,7 +152,7 @@ fn a_backup_from_before_the_cluster_grew_does_not_start_a_second_one() {
     cluster[1].wait_for_log("is waiting: there is no controller");
     cluster.restart_all();
     cluster[1].wait_for_log("is older than the cluster knows it");
-    assert_eq!((cluster.leader("t", 0).values("t", 0).len(), cluster.quorum().1), (1, vec![1, 2, 3]));
+    assert_eq!((cluster.values("t", 0).len(), cluster.quorum().1), (1, vec![1, 2, 3]));
 }
 
 #[test]

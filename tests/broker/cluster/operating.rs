@@ -39,7 +39,7 @@ fn a_partition_moves_and_changes_its_replication_factor() {
         cluster.partition_when("t", "it has moved", |it| {
             ids(&it.replica_nodes) == target && it.isr_nodes.len() == target.len()
         });
-        assert_eq!((cluster.leader("t", 0).values("t", 0).len(), moving(&cluster)), (1, None));
+        assert_eq!((cluster.values("t", 0).len(), moving(&cluster)), (1, None));
         cluster.compare_replicas("t");
         assert!(cluster.ids().all(|id| size_on(&cluster, id) == target.contains(&id).then_some(record.len() as i64)));
     }

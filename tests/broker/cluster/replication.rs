@@ -102,7 +102,7 @@ fn a_returning_leader_drops_what_it_never_replicated_and_leads_again() {
     cluster.restart_all();
     cluster[1].wait_for_log("cut this node's replica of t-0, which ended at offset 2 and goes on from 1");
     cluster.partition_when("t", "the preferred replica leads", |it| it.leader_id == 1);
-    assert_eq!(cluster.leader("t", 0).values("t", 0), ["kept", "after failover"]);
+    assert_eq!(cluster.values("t", 0), ["kept", "after failover"]);
     cluster.compare_replicas("t");
 }
 
@@ -207,7 +207,7 @@ fn a_node_that_missed_a_topics_recreation_serves_none_of_the_old_data() {
     cluster.leader("t", 0).append("t", 0, batch(["new"]));
     cluster.restart_all();
     cluster.partition_when("t", "node 3 leads", |it| it.leader_id == 3);
-    assert_eq!(cluster.leader("t", 0).values("t", 0), ["new"]);
+    assert_eq!(cluster.values("t", 0), ["new"]);
     cluster.compare_replicas("t");
 }
 
@@ -234,7 +234,7 @@ fn the_last_copy_being_wiped_takes_an_operator() {
     };
     assert_eq!([elect(false), elect(true), elect(true)], ["PreferredLeaderNotAvailable", "None", "ElectionNotNeeded"]);
     cluster.settle();
-    assert_eq!(cluster.leader("t", 0).values("t", 0), ["on both"]);
+    assert_eq!(cluster.values("t", 0), ["on both"]);
 }
 
 #[test]
