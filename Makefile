@@ -12,14 +12,14 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 
-# Against kcat, and Apache Kafka's tools, Java clients, Streams and Connect. Needs kcat, java and mvn.
+# Against kcat, and Apache Kafka's tools, Java clients, Streams and Connect. Needs kcat, openssl, java and mvn.
 test-tools:
 	tests/apache-kafka classpath
 	cargo test --locked --test broker -- --ignored tools
 
-# Cuts the power to an ext4 image under load, and fills one. Needs root on Linux.
+# Cuts the power to an ext4 image under load, fills one, and floods a node under a memory cap. Needs root on Linux.
 test-power-cut:
-	cargo test --locked --test broker -- --ignored power_cut full_disk
+	cargo test --locked --test broker -- --ignored power_cut full_disk memory_cap
 
 # Beside Apache Kafka, in over an hour. Needs Linux, java and mvn. Try ARGS=--help.
 bench:

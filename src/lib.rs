@@ -25,6 +25,8 @@ mod controller;
 mod client;
 mod storage;
 
+mod security;
+
 mod metadata;
 
 #[warn(missing_docs)]
@@ -39,6 +41,8 @@ mod pattern;
 mod checksum;
 pub mod disk;
 mod net;
+#[cfg(test)]
+mod pages;
 #[cfg(test)]
 mod seeds;
 pub mod types;

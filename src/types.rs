@@ -148,3 +148,35 @@ impl fmt::Display for Endpoint {
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
+
+/// The hash function of a SCRAM mechanism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ScramHash {
+    Sha256,
+    Sha512,
+}
+
+impl ScramHash {
+    pub const ALL: [ScramHash; 2] = [ScramHash::Sha256, ScramHash::Sha512];
+}
+
+/// A SASL mechanism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    Scram(ScramHash),
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Mechanism::Plain => "PLAIN",
+            Mechanism::Scram(ScramHash::Sha256) => "SCRAM-SHA-256",
+            Mechanism::Scram(ScramHash::Sha512) => "SCRAM-SHA-512",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Mechanism> {
+        ScramHash::ALL.map(Mechanism::Scram).into_iter().chain([Mechanism::Plain]).find(|it| it.name() == name)
+    }
+}

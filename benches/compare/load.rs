@@ -52,7 +52,7 @@ pub struct Workload {
 const SMALL: Writes = Writes { connections: 16, in_flight: 5, partitions: 1, records: 1, record_bytes: 100 };
 const BULK: Writes = Writes { connections: 4, in_flight: 2, records: 1000, record_bytes: 1000, ..SMALL };
 
-pub static WORKLOADS: [Workload; 13] = [
+pub static WORKLOADS: [Workload; 15] = [
     Workload { name: "small", unit: "requests", nodes: 1, load: Load::Produce(SMALL) },
     Workload {
         name: "single",
@@ -81,6 +81,8 @@ pub static WORKLOADS: [Workload; 13] = [
     Workload { name: "small-3", unit: "requests", nodes: 3, load: Load::Produce(Writes { connections: 15, ..SMALL }) },
     Workload { name: "bulk-3", unit: "MiB", nodes: 3, load: Load::Produce(Writes { connections: 3, ..BULK }) },
     Workload { name: "latency-3", unit: "records", nodes: 3, load: Load::Deliver(1) },
+    Workload { name: "bulk-tls", unit: "MiB", nodes: 1, load: Load::Produce(BULK) },
+    Workload { name: "fetch-tls", unit: "MiB", nodes: 1, load: Load::Fetch },
 ];
 
 /// What one connection, or one phase, got done.
@@ -228,6 +230,10 @@ fn repeat(end: Instant, mut work: impl FnMut()) -> Done {
 }
 
 impl Workload {
+    pub fn has_tls(&self) -> bool {
+        self.name.ends_with("-tls")
+    }
+
     /// Sets a phase up on a new topic, and returns the part to time, which runs for at most the given time.
     pub fn prepare<'a>(&'a self, cluster: &Cluster, topic: &'a str) -> Box<dyn FnOnce(Duration) -> Done + 'a> {
         let write = |writes: Writes, clients: &mut [(Connection, Vec<u8>)], max_bytes, time| {

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use crate::load::Workload;
+use crate::support::certificates::Authority;
 use crate::support::cluster::Cluster;
 use crate::support::process::{Broker, Product, files_in};
 use crate::support::wire::metadata_request;
@@ -71,10 +72,17 @@ pub fn workload(product: Product, mode: Mode, workload: &Workload, plan: &Plan) 
         Mode::Disk => "log.flush.interval.messages=1",
     };
     let settings = [durability, "log.segment.delete.delay.ms=1000", "log.initial.task.delay.ms=0"];
-    let cluster = match workload.nodes {
+    let mut cluster = match workload.nodes {
         1 => Cluster { nodes: vec![Broker::prepare(product, &settings)], voters: Vec::new() },
         nodes => Cluster::prepare(product, nodes, &settings),
     };
+    let authority = Authority::new();
+    for node in cluster.nodes.iter_mut().filter(|_| workload.has_tls()) {
+        let listener =
+            "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:PLAINTEXT\ninter.broker.listener.name=PLAINTEXT";
+        node.configure(&[listener, &authority.equip(node.home.path(), "node", &[&node.address])]);
+        node.access.tls = authority.client(None);
+    }
     let cluster = cluster.started();
     let sum = |figure: fn(&Broker) -> f64| cluster.nodes.iter().map(figure).sum::<f64>();
     let mut topics = (0..).map(|number| format!("load-{number}"));

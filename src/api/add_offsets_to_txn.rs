@@ -5,11 +5,13 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 
-use super::context::{Broker, Call};
+use super::broker::Broker;
+use super::context::Call;
 use super::create_topics::auto_create;
 use super::errors::Refusal;
 use super::transactions::{before_fencing, producer};
 use crate::coordinator::partition_for;
+use crate::metadata::{Operation, ResourceType};
 use crate::transaction::{Partitions, Request};
 use crate::types::CONSUMER_OFFSETS_TOPIC;
 
@@ -22,8 +24,10 @@ pub fn partition_of(broker: &Broker, group: &str) -> Result<Partitions, Code> {
 }
 
 pub async fn handle(call: &Call<'_>, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
-    auto_create(call.broker, vec![CONSUMER_OFFSETS_TOPIC]).await;
     let added = async {
+        call.check(Operation::Write, ResourceType::TransactionalId, &request.transactional_id)?;
+        call.check(Operation::Read, ResourceType::Group, &request.group_id)?;
+        auto_create(call.broker, vec![CONSUMER_OFFSETS_TOPIC]).await;
         let (producer, partitions) =
             (producer(request.producer_id, request.producer_epoch), partition_of(call.broker, &request.group_id)?);
         Ok(call.broker.transact(&request.transactional_id, Request::Add { producer, partitions }).await??)

@@ -13,6 +13,7 @@ use super::context::Call;
 use super::errors::Refusal;
 use super::transactions::{before_fencing, producer};
 use super::translate::{clipped, text};
+use crate::metadata::{Operation, ResourceType};
 use crate::transaction::{Partitions, Request, TransactionError};
 use crate::types::TRANSACTION_STATE_TOPIC;
 
@@ -28,6 +29,9 @@ pub async fn handle(call: &Call<'_>, request: AddPartitionsToTxnRequest) -> AddP
             .with_topics(request.v3_and_below_topics);
         return response.with_results_by_topic_v3_and_below(add(call, &transaction).await);
     }
+    if let Err(refusal) = call.check_node() {
+        return response.with_error_code(refusal.code.code());
+    }
     for transaction in request.transactions {
         let result = AddPartitionsToTxnResult::default().with_topic_results(add(call, &transaction).await);
         response.results_by_transaction.push(result.with_transactional_id(transaction.transactional_id));
@@ -41,8 +45,15 @@ async fn add(call: &Call<'_>, it: &AddPartitionsToTxnTransaction) -> Vec<AddPart
         || it.topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (clipped(&topic.name), *index)));
     let exists =
         |(topic, index): (&str, i32)| topic != TRANSACTION_STATE_TOPIC && image.partition_named(topic, index).is_some();
+    // From version 4 on, the leader that sends it has checked the producer.
+    let denial = |resource, name: &str| {
+        (call.version() < 4).then(|| call.check(Operation::Write, resource, name).err()).flatten()
+    };
+    let of_id = denial(ResourceType::TransactionalId, &it.transactional_id).map(|refusal| refusal.code);
+    let denials: Vec<Option<Code>> =
+        it.topics.iter().map(|topic| of_id.or_else(|| Some(denial(ResourceType::Topic, &topic.name)?.code))).collect();
     let (mut failure, mut missing) = (Some(Code::OperationNotAttempted), Partitions::new());
-    if wanted().all(exists) {
+    if denials.iter().chain([&of_id]).all(Option::is_none) && wanted().all(exists) {
         let (producer, partitions) =
             (producer(it.producer_id, it.producer_epoch), wanted().map(|it| (it.0.to_owned(), it.1)).collect());
         let request = if it.verify_only {
@@ -63,9 +74,9 @@ async fn add(call: &Call<'_>, it: &AddPartitionsToTxnTransaction) -> Vec<AddPart
         None => missing.contains(&(topic.to_owned(), index)).then_some(Code::TransactionAbortable),
         Some(code) => Some(if call.version() < 2 { before_fencing(code) } else { code }),
     };
-    let topics = it.topics.iter().map(|topic| {
+    let topics = it.topics.iter().zip(denials).map(|(topic, denial)| {
         let partitions = topic.partitions.iter().map(|&index| {
-            let code = code(clipped(&topic.name), index).map_or(0, |code| code.code());
+            let code = denial.or_else(|| code(clipped(&topic.name), index)).map_or(0, |code| code.code());
             AddPartitionsToTxnPartitionResult::default().with_partition_index(index).with_partition_error_code(code)
         });
         AddPartitionsToTxnTopicResult::default()

@@ -11,6 +11,7 @@ use super::context::Call;
 use super::errors::outcome;
 use super::translate::{node_ids, partition_named};
 use crate::controller::Command;
+use crate::metadata::Operation;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -19,7 +20,7 @@ pub async fn handle(
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let (image, may_change_factor) =
-        (call.broker.current_image(request.timeout_ms).await, request.allow_replication_factor_change);
+        (call.current_image(Operation::Alter, request.timeout_ms).await, request.allow_replication_factor_change);
     let wanted = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| {
             let partition = partition_named(&image, &topic.name, it.partition_index)?;
@@ -35,8 +36,10 @@ pub async fn handle(
         });
         ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
+    let (error_code, message) = outcome(&image);
     AlterPartitionReassignmentsResponse::default()
         .with_allow_replication_factor_change(may_change_factor)
-        .with_error_message(None)
+        .with_error_code(error_code)
+        .with_error_message(message)
         .with_responses(topics.collect())
 }

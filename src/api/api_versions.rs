@@ -8,7 +8,7 @@ use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatu
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use kafka_protocol::protocol::Request;
 
-use super::context::Broker;
+use super::broker::Broker;
 use crate::wire::{self, Envelope, Response, WireError};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;

@@ -7,9 +7,9 @@ use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescri
 
 use super::context::Call;
 use super::errors::Refusal;
-use super::translate::{GROUP_OPERATIONS, operations, remove_repeats, text};
+use super::translate::{remove_repeats, text};
 use crate::group::{ConsumerDescription, ConsumerView};
-use crate::metadata::Image;
+use crate::metadata::{Image, Operation, ResourceType};
 use crate::types::TopicId;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -18,7 +18,8 @@ pub async fn handle(call: &Call<'_>, mut request: ConsumerGroupDescribeRequest) 
     remove_repeats(&mut request.group_ids, Clone::clone);
     let mut described = Vec::new();
     for id in request.group_ids {
-        let found = call.broker.with_group(&id, |groups, _| groups.describe_consumers(&id)).await;
+        let found = describe(call, &id).await;
+        let allowed = call.operations(request.include_authorized_operations, ResourceType::Group, &id);
         let (answer, image) = (DescribedGroup::default().with_group_id(id), call.broker.image());
         described.push(match found {
             Ok(ConsumerDescription { state, epoch, target_epoch, assignor, members }) => answer
@@ -27,11 +28,22 @@ pub async fn handle(call: &Call<'_>, mut request: ConsumerGroupDescribeRequest) 
                 .with_assignment_epoch(target_epoch)
                 .with_assignor_name(assignor.into())
                 .with_members(members.into_iter().map(|it| member(&image, it)).collect())
-                .with_authorized_operations(operations(request.include_authorized_operations, GROUP_OPERATIONS)),
+                .with_authorized_operations(allowed),
             Err(Refusal { code, message }) => answer.with_error_code(code.code()).with_error_message(message),
         });
     }
     ConsumerGroupDescribeResponse::default().with_groups(described)
+}
+
+/// It is refused as a whole if it would name a topic that the caller may not know of.
+async fn describe(call: &Call<'_>, id: &str) -> Result<ConsumerDescription, Refusal> {
+    call.check(Operation::Describe, ResourceType::Group, id)?;
+    let (group, image) =
+        (call.broker.with_group(id, |groups, _| groups.describe_consumers(id)).await?, call.broker.image());
+    let topics =
+        group.members.iter().flat_map(|it| it.assigned.iter().chain(&it.target)).filter_map(|(id, _)| image.topic(*id));
+    topics.into_iter().try_for_each(|topic| call.check(Operation::Describe, ResourceType::Topic, &topic.name))?;
+    Ok(group)
 }
 
 fn member(image: &Image, ConsumerView { id, profile, epoch, assigned, target }: ConsumerView) -> Member {

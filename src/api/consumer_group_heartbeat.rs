@@ -10,6 +10,7 @@ use super::context::Call;
 use super::errors::Refusal;
 use super::translate::{millis, text};
 use crate::group::{Beat, Partitions};
+use crate::metadata::{Operation, ResourceType};
 use crate::pattern::Pattern;
 use crate::types::{PartitionId, TopicId};
 
@@ -44,6 +45,12 @@ async fn answer(
     call: &Call<'_>,
     request: &ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, Refusal> {
+    call.check(Operation::Read, ResourceType::Group, &request.group_id)?;
+    request
+        .subscribed_topic_names
+        .iter()
+        .flatten()
+        .try_for_each(|name| call.check(Operation::Describe, ResourceType::Topic, name))?;
     check(request, call.version()).map_err(|problem| Refusal::new(Code::InvalidRequest, problem))?;
     let pattern = request.subscribed_topic_regex.as_deref().map(Pattern::new).transpose();
     pattern.map_err(|cause| Refusal::new(Code::InvalidRegularExpression, cause))?;
@@ -67,6 +74,7 @@ async fn answer(
         rack: request.rack_id.as_deref(),
         client_id: &call.client_id,
         client_host: &call.client_host(),
+        identity: Some(call.client.identity()),
         rebalance_timeout: (request.rebalance_timeout_ms != -1).then(|| millis(request.rebalance_timeout_ms)),
         topics,
         pattern: request.subscribed_topic_regex.as_deref(),

@@ -11,6 +11,7 @@ use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::{node_ids, remove_repeats};
 use crate::controller::Command;
+use crate::metadata::{Operation, ResourceType};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
@@ -21,6 +22,7 @@ pub async fn handle(call: &Call<'_>, mut request: CreatePartitionsRequest) -> Cr
         if repeated.contains(&topic.name) {
             return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
         }
+        call.check(Operation::Alter, ResourceType::Topic, &topic.name)?;
         // librdkafka sends an empty list for none.
         let manual = topic
             .assignments

@@ -8,12 +8,14 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
-use super::context::{Broker, Call};
+use super::broker::Broker;
+use super::context::Call;
 use super::describe_configs::{source_code, topic_settings};
 use super::errors::{Refusal, outcome};
 use super::translate::{node_ids, remove_repeats, text};
 use crate::config::{Overrides, Scope, Setting};
 use crate::controller::{Command, NewTopic, Outcome, Placement, Rejection};
+use crate::metadata::{Operation, ResourceType};
 use crate::types::{COORDINATOR_TOPICS, TopicId, is_internal_topic};
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=7;
@@ -34,6 +36,7 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
         if repeated.contains(&topic.name) {
             return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
         }
+        call.check_cluster_or_topic(Operation::Create, &topic.name)?;
         new_topic(broker, topic)
     });
     let new_topics: Vec<_> = new_topics.collect();
@@ -53,6 +56,10 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
         if !request.validate_only {
             log_creation(&topic, partitions);
         }
+        let answer = answer.with_topic_id(topic.id.0);
+        if !call.may(Operation::DescribeConfigs, ResourceType::Topic, &topic.name) {
+            return answer.with_topic_config_error_code(Code::TopicAuthorizationFailed.code());
+        }
         let configs = topic_settings(&values, &image, &topic.overrides, replication_factor)
             .filter(|_| call.version() >= 5)
             .map(|setting| {
@@ -60,7 +67,6 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
                 config.with_value(setting.value()).with_config_source(source_code(setting.layers.first()))
             });
         answer
-            .with_topic_id(topic.id.0)
             .with_num_partitions(partitions as i32)
             .with_replication_factor(replication_factor as i16)
             .with_configs(Some(configs.collect()))

@@ -8,6 +8,7 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::remove_repeats;
+use crate::metadata::{Operation, ResourceType};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
@@ -23,6 +24,7 @@ pub async fn handle(call: &Call<'_>, mut request: DeleteGroupsRequest) -> Delete
 }
 
 async fn delete(call: &Call<'_>, id: &str) -> Result<(), Refusal> {
+    call.check(Operation::Delete, ResourceType::Group, id)?;
     while !call.broker.with_group(id, |groups, step| groups.delete(id, step)).await? {}
     Ok(())
 }

@@ -8,9 +8,10 @@ use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionRe
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use tokio::time::{Instant, timeout_at};
 
-use super::context::{Broker, Call};
+use super::context::Call;
 use super::errors::{Refusal, code};
 use super::translate::{clipped, millis, text};
+use crate::metadata::{Operation, ResourceType};
 use crate::replication::Partition;
 use crate::task::blocking;
 use crate::types::{Offset, Timestamp, is_internal_topic};
@@ -19,8 +20,9 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
 const HIGH_WATERMARK: i64 = -1;
 
-fn delete(broker: &Broker, name: &str, index: i32, offset: i64) -> Result<(Arc<Partition>, Offset), Refusal> {
-    let hosted = broker.replicas.hosted();
+fn delete(call: &Call<'_>, name: &str, index: i32, offset: i64) -> Result<(Arc<Partition>, Offset), Refusal> {
+    call.check(Operation::Delete, ResourceType::Topic, name)?;
+    let hosted = call.broker.replicas.hosted();
     let topic = hosted.named(name)?;
     let partition = topic.partition(index)?;
     match () {
@@ -28,7 +30,7 @@ fn delete(broker: &Broker, name: &str, index: i32, offset: i64) -> Result<(Arc<P
         () if !topic.allows_deletion => Err(Code::PolicyViolation.into()),
         () => {
             let before = (offset != HIGH_WATERMARK).then_some(Offset(offset));
-            Ok((partition.clone(), partition.delete_records(&broker.replicas.storage, before)?))
+            Ok((partition.clone(), partition.delete_records(&call.broker.replicas.storage, before)?))
         }
     }
 }
@@ -38,7 +40,7 @@ pub async fn handle(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRec
     let deleted = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter();
         partitions
-            .map(|it| (it.partition_index, delete(broker, clipped(&topic.name), it.partition_index, it.offset)))
+            .map(|it| (it.partition_index, delete(call, clipped(&topic.name), it.partition_index, it.offset)))
             .collect()
     });
     let (deleted, storage): (Vec<Vec<_>>, _) = (deleted.collect(), broker.replicas.storage.clone());

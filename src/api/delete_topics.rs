@@ -11,6 +11,7 @@ use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
 use crate::controller::{Command, Rejection};
+use crate::metadata::{Operation, ResourceType};
 use crate::types::TopicId;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=6;
@@ -31,8 +32,16 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
         let image = image.as_ref().map_err(Refusal::clone)?;
         match (&it.name, it.topic_id.is_nil()) {
             _ if repeated.contains(&key(it)) => Err(Refusal::new(Code::InvalidRequest, "Duplicate topic.")),
-            (Some(name), true) => image.topic_named(name).ok_or(Rejection::Unknown.into()),
-            (None, false) => image.topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId.into()),
+            (Some(name), true) => match image.topic_named(name) {
+                None if call.may(Operation::Describe, ResourceType::Topic, name) => Err(Rejection::Unknown.into()),
+                topic => {
+                    call.check_cluster_or_topic(Operation::Delete, name).and(topic.ok_or(Rejection::Unknown.into()))
+                }
+            },
+            (None, false) => {
+                let topic = image.topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId)?;
+                call.check_cluster_or_topic(Operation::Delete, &topic.name).map(|()| topic)
+            }
             _ => Err(Refusal::new(Code::InvalidRequest, "Give either a topic's name or its id.")),
         }
     });

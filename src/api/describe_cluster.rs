@@ -6,8 +6,10 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
+use super::access::CLUSTER;
 use super::context::Call;
-use super::translate::{CLUSTER_OPERATIONS, operations, text};
+use super::translate::text;
+use crate::metadata::ResourceType;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
@@ -44,8 +46,9 @@ pub async fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> Describ
         .with_cluster_id(text(image.cluster_id().unwrap_or_default()))
         .with_controller_id(call.broker.controller_id(&image).into())
         .with_brokers(brokers.collect())
-        .with_cluster_authorized_operations(operations(
+        .with_cluster_authorized_operations(call.operations(
             request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
+            ResourceType::Cluster,
+            CLUSTER,
         ))
 }

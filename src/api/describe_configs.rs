@@ -10,12 +10,12 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::context::{Broker, Call};
+use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
 use crate::config::{Kind, Layer, Overrides, SETTINGS, Scope, Setting, Source, Values};
 use crate::controller::{Rejection, Resource, check_topic_name};
-use crate::metadata::{Image, PartitionState, min_isr};
+use crate::metadata::{Image, Operation, PartitionState, ResourceType, min_isr};
 use crate::types::NodeId;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=4;
@@ -34,7 +34,11 @@ pub struct Described {
 
 impl Described {
     pub fn value(&self) -> Option<StrBytes> {
-        self.layers.first().map(|layer| layer.converted().into())
+        self.layers.first().filter(|_| !self.is_sensitive()).map(|layer| layer.converted().into())
+    }
+
+    fn is_sensitive(&self) -> bool {
+        self.setting.kind == Kind::Password
     }
 }
 
@@ -78,7 +82,13 @@ pub fn source_code(layer: Option<&Layer>) -> i8 {
     }
 }
 
-pub fn resource_named(kind: i8, name: &str) -> Result<Resource, Refusal> {
+/// For a caller that has this right on it.
+pub fn resource_named(call: &Call<'_>, operation: Operation, kind: i8, name: &str) -> Result<Resource, Refusal> {
+    match kind {
+        TOPIC => call.check(operation, ResourceType::Topic, name)?,
+        GROUP => call.check(operation, ResourceType::Group, name)?,
+        _ => call.check_cluster(operation)?,
+    }
     let invalid = |message: String| Refusal::new(Code::InvalidRequest, message);
     match (kind, name) {
         (TOPIC, _) => Ok(check_topic_name(name).map(|()| Resource::Topic(name.to_owned()))?),
@@ -101,6 +111,7 @@ fn type_code(kind: Kind) -> i8 {
         Kind::Long(_) => 5,
         Kind::Ratio => 6,
         Kind::List | Kind::ListOf(_) => 7,
+        Kind::Password => 9,
     }
 }
 
@@ -108,19 +119,22 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> Des
     remove_repeats(&mut request.resources, |it| (it.resource_type, it.resource_name.clone()));
     let values = call.broker.values();
     let results = request.resources.into_iter().map(|resource| {
-        let settings = settings(call.broker, &values, &resource);
+        let settings = settings(call, &values, &resource);
         let (error_code, message) = outcome(&settings);
         let keys = resource.configuration_keys.unwrap_or_default();
         let wanted =
             settings.into_iter().flatten().filter(|it| keys.is_empty() || keys.iter().any(|key| key == it.name));
-        let synonym = |layer: &Layer| {
-            let synonym = DescribeConfigsSynonym::default().with_name(layer.name.into());
-            synonym.with_value(Some(text(&layer.value))).with_source(source_code(Some(layer)))
-        };
         let configs = wanted.map(|it| {
+            let synonym = |layer: &Layer| {
+                let synonym = DescribeConfigsSynonym::default().with_name(layer.name.into());
+                synonym
+                    .with_value((!it.is_sensitive()).then(|| text(&layer.value)))
+                    .with_source(source_code(Some(layer)))
+            };
             DescribeConfigsResourceResult::default()
                 .with_name(it.name.into())
                 .with_value(it.value())
+                .with_is_sensitive(it.is_sensitive())
                 .with_read_only(resource.resource_type == BROKER && Scope::Broker.name_of(it.setting).is_none())
                 .with_config_source(source_code(it.layers.first()))
                 .with_synonyms(it.layers.iter().filter(|_| request.include_synonyms).map(synonym).collect())
@@ -137,9 +151,9 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeConfigsRequest) -> Des
     DescribeConfigsResponse::default().with_results(results.collect())
 }
 
-fn settings(broker: &Broker, values: &Values, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
-    let (config, image) = (&broker.config, broker.image());
-    let resource = resource_named(resource.resource_type, &resource.resource_name)?;
+fn settings(call: &Call<'_>, values: &Values, resource: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    let (config, image) = (&call.broker.config, call.broker.image());
+    let resource = resource_named(call, Operation::DescribeConfigs, resource.resource_type, &resource.resource_name)?;
     match &resource {
         Resource::Topic(name) => {
             let topic = image.topic_named(name).ok_or(Rejection::Unknown)?;

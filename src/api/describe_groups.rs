@@ -8,17 +8,18 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::context::Call;
 use super::errors::{Refusal, code};
-use super::translate::{GROUP_OPERATIONS, operations, remove_repeats};
+use super::translate::remove_repeats;
 use crate::group::MemberView;
+use crate::metadata::{Operation, ResourceType};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
 pub async fn handle(call: &Call<'_>, mut request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     remove_repeats(&mut request.groups, Clone::clone);
-    let allowed = operations(request.include_authorized_operations, GROUP_OPERATIONS);
     let mut described = Vec::new();
     for id in request.groups {
-        let found = call.broker.with_group(&id, |groups, _| groups.describe(&id)).await;
+        let found = call.with_group(Operation::Describe, &id, |groups, _| groups.describe(&id)).await;
+        let allowed = call.operations(request.include_authorized_operations, ResourceType::Group, &id);
         let answer = DescribedGroup::default().with_group_id(id);
         described.push(match found {
             Ok(group) => answer

@@ -11,11 +11,15 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::context::Call;
 use super::translate::text;
+use crate::metadata::Operation;
 use crate::task::blocking;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=5;
 
 pub async fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(refusal) = call.check_cluster(Operation::Describe) {
+        return DescribeLogDirsResponse::default().with_error_code(refusal.code.code());
+    }
     let (broker, storage) = (call.broker, call.broker.replicas.storage.clone());
     let space = blocking(move || Ok::<_, std::io::Error>(storage.space())).await.ok().flatten();
     let (total_bytes, usable_bytes) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));

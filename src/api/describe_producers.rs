@@ -9,6 +9,7 @@ use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersRespon
 use super::context::Call;
 use super::errors::code;
 use super::translate::{clipped, text};
+use crate::metadata::{Operation, ResourceType};
 use crate::storage::ProducerView;
 use crate::types::Offset;
 
@@ -18,9 +19,10 @@ pub async fn handle(call: &Call<'_>, request: DescribeProducersRequest) -> Descr
     let (hosted, mut seen) = (call.broker.replicas.hosted(), HashSet::new());
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().filter(|index| seen.insert((clipped(&topic.name), **index)));
+        let access = call.check(Operation::Read, ResourceType::Topic, &topic.name);
         let partitions = partitions.map(|&index| {
             let answer = PartitionResponse::default().with_partition_index(index);
-            match hosted.named(clipped(&topic.name)).and_then(|topic| topic.partition(index)) {
+            match access.clone().and_then(|()| Ok(hosted.named(clipped(&topic.name))?.partition(index)?)) {
                 Ok(partition) => {
                     answer.with_active_producers(partition.log.producers().into_iter().map(state).collect())
                 }

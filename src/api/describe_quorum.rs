@@ -6,10 +6,12 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{DescribeQuorumRequest, DescribeQuorumResponse};
 
-use super::context::{Call, PATIENCE};
+use super::broker::PATIENCE;
+use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::text;
 use crate::controller::Progress;
+use crate::metadata::Operation;
 use crate::types::Timestamp;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -18,6 +20,7 @@ const TOPIC: &str = "__cluster_metadata";
 
 pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
     let progress = match &request.topics[..] {
+        _ if let Err(refusal) = call.check_cluster(Operation::Describe) => Err(refusal),
         [topic]
             if topic.topic_name.as_str() == TOPIC && topic.partitions.iter().map(|it| it.partition_index).eq([0]) =>
         {

@@ -11,14 +11,12 @@ use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPart
 use super::context::Call;
 use super::errors::code;
 use super::metadata::availability;
-use super::translate::{TOPIC_OPERATIONS, broker_ids, size, text};
+use super::translate::{broker_ids, size, text};
 use crate::controller::{Rejection, check_topic_name};
+use crate::metadata::{Operation, ResourceType};
 use crate::types::is_internal_topic;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
-
-/// Kafka's default for `max.request.partition.size.limit`.
-const MAX_PARTITIONS: usize = 2000;
 
 pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) -> DescribeTopicPartitionsResponse {
     let hosted = call.broker.replicas.hosted();
@@ -30,12 +28,24 @@ pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) ->
     let has_bad_cursor =
         first_index < 0 || (request.cursor.is_some() && !names.is_empty() && !names.contains(&first_name));
     if names.is_empty() {
-        names.extend(hosted.image.topics().map(|topic| &*topic.name));
+        names.extend(
+            hosted
+                .image
+                .topics()
+                .map(|topic| &*topic.name)
+                .filter(|name| call.may(Operation::Describe, ResourceType::Topic, name)),
+        );
     }
-    let (mut response, mut room) =
-        (DescribeTopicPartitionsResponse::default(), size(request.response_partition_limit).clamp(1, MAX_PARTITIONS));
+    let (mut response, mut room) = (
+        DescribeTopicPartitionsResponse::default(),
+        size(request.response_partition_limit).clamp(1, call.broker.config.limits.described_partitions),
+    );
     for name in names.into_iter().filter(|name| has_bad_cursor || *name >= first_name) {
         let answer = DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name)));
+        if let Err(refusal) = call.check(Operation::Describe, ResourceType::Topic, name) {
+            response.topics.push(answer.with_error_code(code(refusal)));
+            continue;
+        }
         let Some(topic) = hosted.image.topic_named(name).filter(|_| !has_bad_cursor) else {
             let unknown = code(check_topic_name(name).err().unwrap_or(Rejection::Unknown));
             response.topics.push(answer.with_error_code(if has_bad_cursor {
@@ -62,9 +72,11 @@ pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) ->
         });
         if room > 0 {
             let answer = answer.with_topic_id(topic.id.0).with_is_internal(is_internal_topic(name));
-            response
-                .topics
-                .push(answer.with_topic_authorized_operations(TOPIC_OPERATIONS).with_partitions(partitions.collect()));
+            response.topics.push(
+                answer
+                    .with_topic_authorized_operations(call.operations(true, ResourceType::Topic, name))
+                    .with_partitions(partitions.collect()),
+            );
         }
         if end < topic.partitions.len() {
             return response.with_next_cursor(Some(

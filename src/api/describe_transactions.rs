@@ -10,6 +10,7 @@ use super::context::Call;
 use super::errors::Refusal;
 use super::transactions::by_topic;
 use super::translate::{remove_repeats, text};
+use crate::metadata::{Operation, ResourceType};
 use crate::transaction::Transaction;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -35,9 +36,12 @@ pub async fn handle(call: &Call<'_>, mut request: DescribeTransactionsRequest) -
 }
 
 async fn find(call: &Call<'_>, id: &str) -> Result<Transaction, Refusal> {
+    call.check(Operation::Describe, ResourceType::TransactionalId, id)?;
     if id.is_empty() {
         return Err(Code::InvalidRequest.into());
     }
     let held = call.broker.transactions.shard(id).await?.run(|machine, _| machine.get(id).cloned())?;
-    Ok(held.release().await?.ok_or(Code::TransactionalIdNotFound)?)
+    let mut transaction = held.release().await?.ok_or(Code::TransactionalIdNotFound)?;
+    transaction.partitions.retain(|(topic, _)| call.may(Operation::Describe, ResourceType::Topic, topic));
+    Ok(transaction)
 }

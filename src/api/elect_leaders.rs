@@ -10,6 +10,7 @@ use super::context::Call;
 use super::errors::outcome;
 use super::translate::{partition_named, text};
 use crate::controller::Command;
+use crate::metadata::Operation;
 use crate::types::PartitionId;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -21,7 +22,7 @@ pub async fn handle(call: &Call<'_>, request: ElectLeadersRequest) -> ElectLeade
     if ![PREFERRED, UNCLEAN].contains(&request.election_type) {
         return ElectLeadersResponse::default().with_error_code(Code::InvalidRequest.code());
     }
-    let image = call.broker.current_image(request.timeout_ms).await;
+    let image = call.current_image(Operation::Alter, request.timeout_ms).await;
     let topics: Vec<(&str, Vec<i32>)> = match &request.topic_partitions {
         Some(topics) => topics.iter().map(|it| (it.topic.as_str(), it.partitions.clone())).collect(),
         None => image

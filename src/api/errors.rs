@@ -44,6 +44,7 @@ impl From<PartitionError> for Refusal {
         Refusal::from(match error {
             PartitionError::Unknown | PartitionError::Deleted => Code::UnknownTopicOrPartition,
             PartitionError::UnknownTopicId => Code::UnknownTopicId,
+            PartitionError::Denied => Code::TopicAuthorizationFailed,
             PartitionError::NotLeader => Code::NotLeaderOrFollower,
             PartitionError::FencedEpoch => Code::FencedLeaderEpoch,
             PartitionError::UnknownEpoch => Code::UnknownLeaderEpoch,
@@ -95,6 +96,8 @@ impl From<AppendError> for Refusal {
             }
             AppendError::Failed(failure) => return failure.into(),
             AppendError::DiskFull => Code::KafkaStorageError,
+            // The one code that makes every producer try again, and do nothing else.
+            AppendError::TooManyProducers => Code::NotEnoughReplicas,
             AppendError::StaleCoordinator => Code::TransactionCoordinatorFenced,
             AppendError::Unverified(_) | AppendError::InTransaction(_) => Code::InvalidTxnState,
             AppendError::Misplaced => Code::NotLeaderOrFollower,
@@ -127,7 +130,7 @@ impl From<Rejection> for Refusal {
             Rejection::Unknown => Code::UnknownTopicOrPartition,
             Rejection::Internal | Rejection::Invalid(_) => Code::InvalidRequest,
             Rejection::InvalidPartitions(_) => Code::InvalidPartitions,
-            Rejection::TooManyPartitions(_) => Code::PolicyViolation,
+            Rejection::TooManyPartitions(_) | Rejection::TooMany(..) => Code::PolicyViolation,
             Rejection::InvalidReplicationFactor { .. } | Rejection::ReplicationFactorChange => {
                 Code::InvalidReplicationFactor
             }
@@ -182,6 +185,9 @@ impl From<GroupError> for Refusal {
             GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
             GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
             GroupError::GroupFull => Code::GroupMaxSizeReached,
+            GroupError::TooManyGroups => {
+                return Refusal::new(Code::GroupMaxSizeReached, "The cluster is at max.groups.");
+            }
             GroupError::IdTooLong => Code::InvalidRequest,
             GroupError::CommitTooLarge => Code::InvalidCommitOffsetSize,
         })
@@ -193,6 +199,7 @@ impl From<TransactionError> for Refusal {
         Refusal::from(match error {
             TransactionError::NeedsProducerId | TransactionError::Busy => Code::ConcurrentTransactions,
             TransactionError::InvalidId => Code::InvalidRequest,
+            TransactionError::TooManyIds => Code::PolicyViolation,
             TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
             TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
             TransactionError::Fenced => Code::ProducerFenced,

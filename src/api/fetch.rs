@@ -11,13 +11,15 @@ use kafka_protocol::messages::fetch_response::{
 use kafka_protocol::messages::{FetchRequest, FetchResponse, TopicName};
 use uuid::Uuid;
 
+use super::access::CLUSTER;
 use super::context::Call;
 use super::errors::code;
 use super::fetch_sessions::Lasting;
 use super::leader_hints::{Hints, turns_away};
 use super::translate::{READ_COMMITTED, claimed_epoch, clipped, millis, size, text};
+use crate::metadata::{Operation, ResourceType, Traffic};
 use crate::replication::{
-    Detour, FetchLimits, FetchSession, Fetched, Offsets, PartitionError, Reader, TopicRef, Wanted,
+    Detour, FetchLimits, FetchSession, Fetched, Offsets, PartitionError, Reader, Source, TopicRef, Wanted,
 };
 use crate::storage::Aborted;
 use crate::types::{NodeId, Offset, PartitionId, TopicId};
@@ -36,15 +38,13 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
         Ok(reader) => reader,
         Err(code) => return FetchResponse::default().with_error_code(code.code()),
     };
+    let is_consumer = matches!(reader, Reader::Consumer { .. });
     let (mut lasting, mut session) = match request.session_epoch {
         epoch @ (NEW_SESSION | NO_SESSION) => {
             sessions.lock().close(request.session_id);
-            let slot = match reader {
-                _ if epoch == NO_SESSION => None,
-                Reader::Consumer { .. } => broker.fetch_session_slots.clone().try_acquire_owned().ok().map(Some),
-                Reader::Follower { .. } => Some(None),
-            };
-            (slot.map(|slot| Lasting::new(by_id, slot)), FetchSession::default())
+            let lasting =
+                (epoch == NEW_SESSION).then(|| Lasting::new(by_id, is_consumer.then_some(&broker.session_room)));
+            (lasting.flatten(), FetchSession::default())
         }
         epoch => match sessions.lock().take(request.session_id, epoch, by_id) {
             Ok((lasting, session)) => (Some(lasting), session),
@@ -78,23 +78,39 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
             topic.partitions.iter().map(move |&index| (named.clone(), index))
         }));
     }
+    let quota = is_consumer.then(|| call.quota(Traffic::Fetch)).flatten();
+    let most =
+        broker.config.limits.fetch_bytes.min(quota.map_or(usize::MAX, |quota| broker.throttles.max_bytes(quota)));
     let limits = FetchLimits {
         max_wait: millis(request.max_wait_ms).min(MAX_WAIT),
         min_bytes: size(request.min_bytes),
-        max_bytes: size(request.max_bytes).min(broker.config.max_fetch_bytes),
+        max_bytes: size(request.max_bytes).min(most),
     };
-    let fetched = session.fetch(&broker.replicas, &reader, limits, lasting.is_some()).await;
+    // It is asked at each read, so a right that is withdrawn ends a running session's records too.
+    let may_read = |name: &str| !is_consumer || call.check(Operation::Read, ResourceType::Topic, name).is_ok();
+    let (mut fetched, mut throttle_time_ms) = (Vec::new(), call.charge(quota, 0));
+    if throttle_time_ms == 0 {
+        let source = Source { replicas: &broker.replicas, reader: &reader, may_read: &may_read };
+        fetched = session.fetch(source, limits, lasting.is_some()).await;
+        let records = fetched.iter().filter_map(|it| it.result.as_ref().ok()?.1.as_ref().ok());
+        throttle_time_ms = call.charge(quota, records.map(|records| records.len()).sum());
+    } else if request.session_epoch == NEW_SESSION {
+        // A session must start with an answer for each partition.
+        lasting = None;
+    }
     // A session outlives its requests, so it may not pile up partitions that do not exist.
-    let unknown =
-        fetched.iter().filter(|it| matches!(it.result, Err(PartitionError::Unknown | PartitionError::UnknownTopicId)));
-    let oversized = unknown.count() > MAX_UNKNOWN_PARTITIONS;
-    lasting.take_if(|_| session.partition_count() == 0 || oversized);
+    use PartitionError::{Denied, Unknown, UnknownTopicId};
+    let unknown = fetched.iter().filter(|it| matches!(it.result, Err(Unknown | UnknownTopicId | Denied))).count();
+    let count = session.partition_count();
+    lasting.take_if(|lasting| count == 0 || unknown > MAX_UNKNOWN_PARTITIONS || !lasting.make_room_for(count));
     let session_id = lasting.as_ref().map_or(0, |lasting| lasting.id);
     if let Some(lasting) = lasting {
         sessions.lock().keep(lasting, session);
     }
-    let mut response =
-        FetchResponse::default().with_session_id(session_id).with_responses(by_topic(fetched, call.version()));
+    let mut response = FetchResponse::default()
+        .with_throttle_time_ms(throttle_time_ms)
+        .with_session_id(session_id)
+        .with_responses(by_topic(fetched, call.version()));
     let mut answers = response.responses.iter().flat_map(|topic| &topic.partitions);
     if answers.any(|answer| turns_away(call, answer.error_code)) && call.version() >= 16 {
         add_hints(call, &mut response);
@@ -111,8 +127,8 @@ fn reader(call: &Call<'_>, request: &FetchRequest) -> Result<Reader, Code> {
     }
     let image = broker.image();
     if id.0 >= 0 {
-        if !call.client.is_on(&broker.config.cluster.peer_listener) {
-            return Err(Code::ClusterAuthorizationFailed);
+        if !call.client.is_on(&broker.config.cluster.peer_listener) || !call.client.is_node() {
+            return Err(call.deny(Operation::ClusterAction, ResourceType::Cluster, CLUSTER).code);
         }
         let known = image.broker(id).filter(|it| it.epoch == follower.replica_epoch).ok_or(Code::StaleBrokerEpoch)?;
         broker.replicas.note_fetch(id);

@@ -11,14 +11,18 @@ use super::context::Call;
 use super::create_topics::auto_create;
 use super::errors::{Refusal, outcome};
 use super::transactions::coordinator_of;
+use crate::metadata::{Operation, ResourceType};
 use crate::types::COORDINATOR_TOPICS;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
 pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let topic = COORDINATOR_TOPICS.get(request.key_type as usize).copied();
+    let resource = if request.key_type == 0 { ResourceType::Group } else { ResourceType::TransactionalId };
+    let keys = if call.version() >= 4 { &request.coordinator_keys[..] } else { std::slice::from_ref(&request.key) };
+    let needed = topic.filter(|_| keys.iter().any(|key| call.may(Operation::Describe, resource, key)));
     let problem =
-        auto_create(call.broker, Vec::from_iter(topic)).await.into_values().find_map(|refusal| refusal.message);
+        auto_create(call.broker, Vec::from_iter(needed)).await.into_values().find_map(|refusal| refusal.message);
     let image = call.broker.image();
     let locate = |topic, key: &str| {
         let leader = coordinator_of(&image, topic, key)?;
@@ -26,6 +30,7 @@ pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoo
     };
     let answer = |key: StrBytes| {
         let found = match topic {
+            Some(_) if let Err(refusal) = call.check(Operation::Describe, resource, &key) => Err(refusal),
             Some(topic) => locate(topic, &key)
                 .ok_or_else(|| Refusal { code: Code::CoordinatorNotAvailable, message: problem.clone() }),
             // Not a retriable code, or the client would wait for ever.

@@ -13,6 +13,7 @@ use super::errors::{Refusal, outcome};
 use super::translate::remove_repeats;
 use crate::config::{Kind, Scope, Values};
 use crate::controller::{Command, Edit};
+use crate::metadata::Operation;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -40,7 +41,7 @@ pub async fn alter(
                 "Each resource, and each of its keys, may appear only once.",
             ));
         }
-        let resource = resource_named(it.resource_type, &it.resource_name)?;
+        let resource = resource_named(call, Operation::AlterConfigs, it.resource_type, &it.resource_name)?;
         let edits = it.configs.iter().map(|it| Ok((it.name.to_string(), edit(&values, resource.scope(), it)?)));
         Ok(Command::AlterConfigs { edits: edits.collect::<Result<_, Refusal>>()?, resource, replaces })
     });

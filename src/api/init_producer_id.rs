@@ -8,6 +8,8 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 use super::context::Call;
 use super::errors::Refusal;
 use super::transactions::{before_fencing, producer};
+use crate::metadata::{Operation, ResourceType};
+use crate::security::Authorizer;
 use crate::transaction::Request;
 use crate::types::Producer;
 
@@ -25,6 +27,12 @@ pub async fn handle(call: &Call<'_>, request: InitProducerIdRequest) -> InitProd
 }
 
 async fn init(call: &Call<'_>, request: &InitProducerIdRequest) -> Result<Producer, Refusal> {
+    let writes = |it: Authorizer<'_>| it.allows_on_any(call.client.identity(), Operation::Write, ResourceType::Topic);
+    match &request.transactional_id {
+        Some(id) => call.check(Operation::Write, ResourceType::TransactionalId, id)?,
+        None if call.with_authorizer(writes) => {}
+        None => call.check_cluster(Operation::IdempotentWrite)?,
+    }
     if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
         return Err(Code::InvalidRequest.into());
     }

@@ -40,7 +40,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
     };
     let id = request.group_id.as_str();
     call.speaks_for(id, &request.member_id);
-    let reply = call.broker.park_in_group(id, |groups, step, waiter| groups.join(id, join, waiter, step)).await;
+    let reply = call.park_in_group(id, |groups, step, waiter| groups.join(id, join, waiter, step)).await;
 
     let no_protocol = (call.version() < 7).then(Default::default);
     let refused =

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 use super::context::Call;
 use super::errors::code;
 use crate::group::Leaving;
+use crate::metadata::Operation;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
@@ -22,7 +23,7 @@ pub async fn handle(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupRe
         _ => request.members.iter().map(member).collect(),
     };
     let (id, response) = (request.group_id.as_str(), LeaveGroupResponse::default());
-    let mut codes = match call.broker.with_group(id, |groups, step| groups.leave(id, &leaving, step)).await {
+    let mut codes = match call.with_group(Operation::Read, id, |groups, step| groups.leave(id, &leaving, step)).await {
         Ok(results) => results.into_iter().map(|result| result.err().map_or(0, code)),
         Err(refusal) => return response.with_error_code(code(refusal)),
     };

@@ -9,6 +9,7 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 use super::context::Call;
 use super::describe_configs::{BROKER, GROUP, TOPIC};
 use super::translate::text;
+use crate::metadata::Operation;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -19,6 +20,9 @@ const CLIENT_METRICS: i8 = 16;
 pub async fn handle(call: &Call<'_>, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {
     let (types, image, response) =
         (request.resource_types, call.broker.image(), ListConfigResourcesResponse::default());
+    if let Err(refusal) = call.check_cluster(Operation::DescribeConfigs) {
+        return response.with_error_code(refusal.code.code());
+    }
     if !types.iter().all(|it| [TOPIC, BROKER, GROUP, BROKER_LOGGER, CLIENT_METRICS].contains(it)) {
         return response.with_error_code(Code::UnsupportedVersion.code());
     }

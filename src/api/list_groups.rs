@@ -6,10 +6,12 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::access::CLUSTER;
 use super::context::Call;
 use super::errors::code;
 use super::translate::text;
 use crate::group::{Groups, State};
+use crate::metadata::{Operation, ResourceType};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
@@ -33,6 +35,9 @@ pub async fn handle(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsRe
             Ok(groups) => response.groups.extend(groups),
             Err(error) => response.error_code = code(error),
         }
+    }
+    if !call.may(Operation::Describe, ResourceType::Cluster, CLUSTER) {
+        response.groups.retain(|group| call.may(Operation::Describe, ResourceType::Group, &group.group_id));
     }
     response
 }

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::context::Call;
 use super::errors::Refusal;
 use super::translate::{READ_COMMITTED, claimed_epoch, clipped, remove_repeats};
+use crate::metadata::{Operation, ResourceType};
 use crate::replication::{OffsetQuery, PartitionError};
 use crate::storage::Found;
 use crate::types::Timestamp;
@@ -52,6 +53,7 @@ async fn find(
     wanted: &ListOffsetsPartition,
     read_committed: bool,
 ) -> Result<Option<Found>, Refusal> {
+    call.check(Operation::Describe, ResourceType::Topic, topic)?;
     let partition = call.broker.replicas.hosted().named(topic)?.partition(wanted.partition_index)?.clone();
     let query = match (wanted.timestamp, call.version()) {
         (time @ 0.., _) => OffsetQuery::Time(Timestamp(time)),

@@ -11,11 +11,12 @@ use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionR
 use super::context::Call;
 use super::errors::outcome;
 use super::translate::{broker_ids, text};
+use crate::metadata::Operation;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 pub async fn handle(call: &Call<'_>, request: ListPartitionReassignmentsRequest) -> ListPartitionReassignmentsResponse {
-    let image = call.broker.current_image(request.timeout_ms).await;
+    let image = call.current_image(Operation::Describe, request.timeout_ms).await;
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
         wanted.entry(&topic.name).or_default().extend(&topic.partition_indexes);

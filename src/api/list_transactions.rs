@@ -10,6 +10,7 @@ use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse
 use super::context::Call;
 use super::errors::code;
 use super::translate::text;
+use crate::metadata::{Operation, ResourceType};
 use crate::pattern::Pattern;
 use crate::transaction::{State, Transaction, Transactions};
 use crate::types::Timestamp;
@@ -51,5 +52,8 @@ pub async fn handle(call: &Call<'_>, request: ListTransactionsRequest) -> ListTr
             Err(error) => response.error_code = code(error),
         }
     }
+    response
+        .transaction_states
+        .retain(|it| call.may(Operation::Describe, ResourceType::TransactionalId, &it.transactional_id));
     response
 }

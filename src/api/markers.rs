@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::context::Broker;
+use super::broker::Broker;
 use super::transactions::{PEER_TIMEOUT, by_topic, peer_address};
 use super::translate::text;
 use super::write_txn_markers;

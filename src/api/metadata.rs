@@ -1,5 +1,6 @@
 //! Metadata: brokers, topics and leaders. It may create the topics that it is asked about.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError as Code;
@@ -9,12 +10,13 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
+use super::access::CLUSTER;
 use super::context::Call;
 use super::create_topics::auto_create;
 use super::errors::{Refusal, code};
-use super::translate::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_ids, operations, remove_repeats, text};
+use super::translate::{broker_ids, remove_repeats, text};
 use crate::controller::check_topic_name;
-use crate::metadata::{PartitionState, Topic};
+use crate::metadata::{Operation, PartitionState, ResourceType, Topic};
 use crate::replication::Hosted;
 use crate::types::{NodeId, TopicId, is_internal_topic};
 
@@ -29,32 +31,48 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         wanted.iter_mut().filter(|it| !it.topic_id.is_nil()).for_each(|it| it.name = None);
         remove_repeats(wanted, |it| (it.name.clone(), it.topic_id));
     }
-    let creatable = wanted.iter().filter(|_| request.allow_auto_topic_creation && broker.config.auto_create_topics);
-    let refusals =
-        auto_create(broker, creatable.flatten().filter_map(|it| Some(it.name.as_ref()?.as_str())).collect()).await;
+    let (known, creates) = (broker.image(), request.allow_auto_topic_creation && broker.config.auto_create_topics);
+    let (mut creatable, mut refusals) = (Vec::new(), HashMap::new());
+    for name in wanted.iter().flatten().filter_map(|it| Some(it.name.as_ref()?.as_str())).filter(|_| creates) {
+        if known.topic_named(name).is_none() && call.may(Operation::Describe, ResourceType::Topic, name) {
+            match call.check_cluster_or_topic(Operation::Create, name) {
+                Ok(()) => creatable.push(name),
+                Err(refusal) => drop(refusals.insert(name, refusal)),
+            }
+        }
+    }
+    refusals.extend(auto_create(broker, creatable).await);
 
     let hosted = broker.replicas.hosted();
     let image = &hosted.image;
-    let allowed = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    let describe = |topic: &Topic| describe(call, &hosted, topic).with_topic_authorized_operations(allowed);
-    let answer = |it: &MetadataRequestTopic| {
-        let found = match &it.name {
-            Some(name) => image.topic_named(name).ok_or_else(|| {
-                let refusal =
-                    check_topic_name(name).err().map(Refusal::from).or_else(|| refusals.get(name.as_str()).cloned());
-                code(refusal.unwrap_or(Code::UnknownTopicOrPartition.into()))
-            }),
-            None => image.topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId.code()),
-        };
-        let name = || it.name.clone().or_else(|| (call.version() < 12).then(Default::default));
-        let unknown = |error| {
-            MetadataResponseTopic::default().with_error_code(error).with_name(name()).with_topic_id(it.topic_id)
-        };
-        found.map_or_else(unknown, |topic| describe(topic))
+    let describe = |topic: &Topic| {
+        let allowed = call.operations(request.include_topic_authorized_operations, ResourceType::Topic, &topic.name);
+        describe(call, &hosted, topic).with_topic_authorized_operations(allowed)
     };
+    let find = |it: &MetadataRequestTopic| {
+        let check = |name: &str| call.check(Operation::Describe, ResourceType::Topic, name);
+        let Some(name) = &it.name else {
+            let topic = image.topic(TopicId(it.topic_id)).ok_or(Code::UnknownTopicId)?;
+            return check(&topic.name).map(|()| topic);
+        };
+        check(name)?;
+        image.topic_named(name).ok_or_else(|| {
+            let refusal =
+                check_topic_name(name).err().map(Refusal::from).or_else(|| refusals.get(name.as_str()).cloned());
+            refusal.unwrap_or(Code::UnknownTopicOrPartition.into())
+        })
+    };
+    let answer = |it: &MetadataRequestTopic| {
+        let name = || it.name.clone().or_else(|| (call.version() < 12).then(Default::default));
+        let unknown = |refusal| {
+            MetadataResponseTopic::default().with_error_code(code(refusal)).with_name(name()).with_topic_id(it.topic_id)
+        };
+        find(it).map_or_else(unknown, |topic| describe(topic))
+    };
+    let visible = image.topics().filter(|topic| call.may(Operation::Describe, ResourceType::Topic, &topic.name));
     let topics = match &wanted {
         Some(wanted) => wanted.iter().map(answer).collect(),
-        None => image.topics().map(|topic| describe(topic)).collect(),
+        None => visible.map(|topic| describe(topic)).collect(),
     };
     let brokers = image.brokers().filter(|it| !it.fenced).filter_map(|it| {
         let (host, port) = call.client.route_to(image, it)?;
@@ -72,9 +90,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         .with_cluster_id(image.cluster_id().map(text))
         .with_controller_id(broker.controller_id(image).into())
         .with_topics(topics)
-        .with_cluster_authorized_operations(operations(
+        .with_cluster_authorized_operations(call.operations(
             request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
+            ResourceType::Cluster,
+            CLUSTER,
         ))
 }
 

@@ -1,18 +1,28 @@
-//! One file for each request. A handler translates, delegates, and translates back; `table` lists them all.
+//! One file for each request. A handler authorizes, translates, delegates, and translates back; `table` lists them all.
 
+mod access;
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
+mod broker;
+mod client;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod context;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -21,6 +31,7 @@ mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod errors;
@@ -48,13 +59,17 @@ mod peer;
 mod presence;
 mod produce;
 mod remove_raft_voter;
+mod sasl;
 mod sync_group;
 mod table;
+mod throttle;
 mod transactions;
 mod translate;
 mod txn_offset_commit;
 mod unregister_broker;
 mod write_txn_markers;
 
-pub use context::{Broker, Client, Node, Reply};
+pub use broker::Broker;
+pub use client::{Client, Entrance, Node};
+pub use context::Reply;
 pub use table::{overlaps, start};

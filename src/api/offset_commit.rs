@@ -10,9 +10,8 @@ use uuid::Uuid;
 use super::context::{Call, Reply};
 use super::errors::code;
 use super::translate::{caller, text};
-use crate::config::GroupConfig;
 use crate::group::{Commit, CommittedOffset, GroupError, Groups};
-use crate::metadata::{Image, Topic};
+use crate::metadata::{Image, Operation, ResourceType, Topic};
 use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};
 use crate::wire::{self, WireError};
 
@@ -20,7 +19,9 @@ pub const VERSIONS: RangeInclusive<i16> = 2..=10;
 
 /// Collects the offsets of a request that may be stored.
 pub struct Checker<'a> {
-    config: &'a GroupConfig,
+    call: &'a Call<'a>,
+    /// Why the whole request is refused.
+    pub denial: Option<Code>,
     image: &'a Image,
     by_id: bool,
     now: Timestamp,
@@ -28,16 +29,20 @@ pub struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(call: &Call<'a>, image: &'a Image, by_id: bool) -> Checker<'a> {
-        Checker { config: &call.broker.config.groups, image, by_id, now: Timestamp::now(), commits: Vec::new() }
+    pub fn new(call: &'a Call<'a>, group: &str, image: &'a Image, by_id: bool) -> Checker<'a> {
+        let denial = call.check(Operation::Read, ResourceType::Group, group).err().map(|refusal| refusal.code);
+        Checker { call, denial, image, by_id, now: Timestamp::now(), commits: Vec::new() }
     }
 
     pub fn topic(&self, name: &str, id: Uuid) -> Result<&'a Topic, Code> {
-        match self.by_id {
-            true => self.image.topic(TopicId(id)).ok_or(Code::UnknownTopicId),
-            false => self.image.topic_named(name).ok_or(Code::UnknownTopicOrPartition),
-        }
-        .map(|topic| &**topic)
+        self.denial.map_or(Ok(()), Err)?;
+        let topic = match self.by_id {
+            true => Some(self.image.topic(TopicId(id)).ok_or(Code::UnknownTopicId)?),
+            false => self.image.topic_named(name),
+        };
+        let name = topic.map_or(name, |topic| &topic.name);
+        self.call.check(Operation::Read, ResourceType::Topic, name).map_err(|refusal| refusal.code)?;
+        topic.map(|topic| &**topic).ok_or(Code::UnknownTopicOrPartition)
     }
 
     pub fn accept(
@@ -49,7 +54,7 @@ impl<'a> Checker<'a> {
     ) -> Result<(), Code> {
         let (topic, metadata) = (topic?, metadata.unwrap_or_default());
         topic.partition(partition).ok_or(Code::UnknownTopicOrPartition)?;
-        if !Groups::accepts_metadata(self.config, metadata) {
+        if !Groups::accepts_metadata(&self.call.broker.config.groups, metadata) {
             return Err(Code::OffsetMetadataTooLarge);
         }
         let (offset, leader_epoch, metadata) = (Offset(offset), LeaderEpoch(leader_epoch), metadata.to_owned());
@@ -63,7 +68,7 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
     let (broker, envelope) = (call.broker, call.envelope);
     broker.replicas.storage.ready().await;
     let (image, mut topics) = (broker.image(), Vec::new());
-    let mut checker = Checker::new(&call, &image, envelope.version >= 10);
+    let mut checker = Checker::new(&call, &request.group_id, &image, envelope.version >= 10);
     for wanted in &request.topics {
         let topic = checker.topic(&wanted.name, wanted.topic_id);
         let partitions = wanted.partitions.iter().map(|it| {
@@ -77,6 +82,10 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
         topics.push(answer.with_partitions(partitions.collect()));
     }
 
+    if checker.denial.is_some() {
+        let response = wire::encode(envelope, OffsetCommitResponse::default().with_topics(topics));
+        return Ok(Some(Box::pin(std::future::ready(response))));
+    }
     let id = request.group_id.as_str();
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
     let held = broker.groups.shard(id).await.and_then(|shard| {

@@ -15,7 +15,7 @@ use super::context::Call;
 use super::errors::outcome;
 use super::translate::{clipped, remove_repeats, text};
 use crate::group::{Caller, Offsets};
-use crate::metadata::Image;
+use crate::metadata::{Image, Operation, ResourceType};
 use crate::types::TopicId;
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=10;
@@ -44,7 +44,7 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
     // Version 1 can report an error only on each partition.
     let group_error = group.error_code;
     if group_error != 0 && call.version() < 2 {
-        group.topics = look_up(&Image::default(), None, wanted.as_deref(), [false; 2]);
+        group.topics = look_up(call, &Image::default(), None, wanted.as_deref(), [false; 2]);
     }
     let older = |it: OffsetFetchResponsePartitions| {
         OffsetFetchResponsePartition::default()
@@ -71,8 +71,9 @@ async fn fetch(
 ) -> OffsetFetchResponseGroup {
     let (image, by_id) = (call.broker.image(), call.version() >= 10);
     let topics = call
-        .broker
-        .with_group(&id, |groups, _| Ok(look_up(&image, groups.offsets(&id, caller)?, wanted, [by_id, require_stable])))
+        .with_group(Operation::Describe, &id, |groups, _| {
+            Ok(look_up(call, &image, groups.offsets(&id, caller)?, wanted, [by_id, require_stable]))
+        })
         .await;
     OffsetFetchResponseGroup::default()
         .with_group_id(id)
@@ -82,13 +83,14 @@ async fn fetch(
 
 /// With nothing `wanted`, all of the group's offsets.
 fn look_up(
+    call: &Call<'_>,
     image: &Image,
     offsets: Option<&Offsets>,
     wanted: Option<&[OffsetFetchRequestTopics]>,
     [by_id, require_stable]: [bool; 2],
 ) -> Vec<OffsetFetchResponseTopics> {
     let all = offsets.filter(|_| wanted.is_none()).into_iter().flat_map(|offsets| {
-        offsets.topics().filter_map(|name| {
+        offsets.topics().filter(|name| call.may(Operation::Describe, ResourceType::Topic, name)).filter_map(|name| {
             let id = image.topic_named(name)?.id;
             let topic = OffsetFetchRequestTopics::default().with_name(text(name)).with_topic_id(id.0);
             Some(topic.with_partition_indexes(offsets.partitions(name, id).collect()))
@@ -99,7 +101,11 @@ fn look_up(
     let mut seen = HashSet::new();
     let topics = wanted.unwrap_or(&all).iter().map(|it| {
         let topic = if by_id { image.topic(TopicId(it.topic_id)) } else { image.topic_named(&it.name) };
-        let error_code = if by_id && topic.is_none() { Code::UnknownTopicId.code() } else { 0 };
+        let access = match topic {
+            None if by_id => Err(Code::UnknownTopicId.into()),
+            _ => call.check(Operation::Describe, ResourceType::Topic, topic.map_or(&it.name, |topic| &topic.name)),
+        };
+        let (error_code, topic) = (outcome(&access).0, topic.filter(|_| access.is_ok()));
         let partitions = it
             .partition_indexes
             .iter()

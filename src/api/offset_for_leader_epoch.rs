@@ -6,9 +6,11 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPa
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
+use super::access::CLUSTER;
 use super::context::Call;
 use super::errors::code;
 use super::translate::{claimed_epoch, clipped};
+use crate::metadata::{Operation, ResourceType};
 use crate::types::LeaderEpoch;
 
 pub const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -16,12 +18,16 @@ pub const VERSIONS: RangeInclusive<i16> = 2..=4;
 pub async fn handle(call: &Call<'_>, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
     let hosted = call.broker.replicas.hosted();
     let topics = request.topics.into_iter().map(|topic| {
+        let access = match call.may(Operation::ClusterAction, ResourceType::Cluster, CLUSTER) {
+            true => Ok(()),
+            false => call.check(Operation::Describe, ResourceType::Topic, &topic.topic),
+        };
         let answer = |wanted: &OffsetForLeaderPartition| {
-            let end = hosted.named(clipped(&topic.topic)).and_then(|topic| topic.partition(wanted.partition)).and_then(
-                |partition| {
-                    partition.end_of_epoch(claimed_epoch(wanted.current_leader_epoch), LeaderEpoch(wanted.leader_epoch))
-                },
-            );
+            let end = access.clone().and_then(|()| {
+                let partition = hosted.named(clipped(&topic.topic))?.partition(wanted.partition)?;
+                Ok(partition
+                    .end_of_epoch(claimed_epoch(wanted.current_leader_epoch), LeaderEpoch(wanted.leader_epoch))?)
+            });
             let answer = EpochEndOffset::default().with_partition(wanted.partition);
             match end {
                 Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),

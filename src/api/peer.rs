@@ -2,13 +2,17 @@
 
 use bytes::Bytes;
 
-use super::context::{Client, Reply};
+use super::client::Client;
+use super::context::Reply;
 use crate::controller::PeerRequest;
 use crate::wire::{self, Envelope, WireError};
 
 pub fn start(client: &Client, envelope: Envelope, frame: Bytes) -> Result<Reply<'_>, WireError> {
+    if !client.is_node() {
+        return Err(WireError::NotANode(client.identity().principal.to_string()));
+    }
     let request: PeerRequest = wire::decode_peer(frame)?;
     Ok(Box::pin(async move {
-        wire::encode_peer(envelope, &client.node.controller.serve(request, client.address.ip()).await)
+        wire::encode_peer(envelope, &client.entrance.node.controller.serve(request, client.address.ip()).await)
     }))
 }

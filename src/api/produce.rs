@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::context::{Broker, Call, Reply};
+use super::broker::Broker;
+use super::context::{Call, Reply};
 use super::errors::Refusal;
 use super::leader_hints::{Hints, turns_away};
 use super::transactions::before_fencing;
 use super::translate::{millis, text};
+use crate::metadata::{Operation, ResourceType, Traffic};
 use crate::record::{self, BatchError, Codec, Header, MAX_DECOMPRESSED_BYTES, MAX_REFUSED_RECORDS, Rules, ValidBatch};
-use crate::replication::{HostedTopic, Partition, PartitionError, Receipt, WriteError};
+use crate::replication::{HostedTopic, Partition, Receipt, WriteError};
 use crate::storage::{AppendError, Appended, Fence, Proof, Ticket};
 use crate::types::{PartitionId, Timestamp, TopicId, is_internal_topic};
 use crate::wire::{self, WireError};
@@ -49,16 +52,11 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         unverified: Vec::new(),
         unreplicated: Vec::new(),
     };
+    let throttle_time_ms = call.charge(call.quota(Traffic::Produce), call.size);
+    let access = check_transactional_id(&call, &request);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for data in request.topic_data {
-        let topic = {
-            let hosted = broker.replicas.hosted();
-            if call.version() >= 13 {
-                hosted.with_id(TopicId(data.topic_id)).cloned()
-            } else {
-                hosted.named(&data.name).cloned()
-            }
-        };
+        let topic = access.clone().and_then(|()| writable(&call, &data));
         let mut partitions = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let answer = PartitionProduceResponse::default().with_index(partition.index);
@@ -109,12 +107,30 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
                 fail(&mut topics[topic].partition_responses[at], failure);
             }
         }
-        let mut response = ProduceResponse::default().with_responses(topics);
+        let mut response = ProduceResponse::default().with_responses(topics).with_throttle_time_ms(throttle_time_ms);
         if response.responses.iter().flat_map(|topic| &topic.partition_responses).any(|answer| answer.error_code != 0) {
             Box::pin(review_refusals(&call, &mut response)).await;
         }
         wire::encode(envelope, response)
     })))
+}
+
+/// Only a request with a transactional batch needs a right on its id.
+fn check_transactional_id(call: &Call<'_>, request: &ProduceRequest) -> Result<(), Refusal> {
+    let mut batches = request.topic_data.iter().flat_map(|it| &it.partition_data).filter_map(|it| it.records.as_ref());
+    if !call.has_acls() || !batches.any(|batch| Header::parse(batch).is_ok_and(|header| header.is_transactional())) {
+        return Ok(());
+    }
+    let id = request.transactional_id.as_ref().ok_or(Code::TransactionalIdAuthorizationFailed)?;
+    call.check(Operation::Write, ResourceType::TransactionalId, id)
+}
+
+fn writable(call: &Call<'_>, data: &TopicProduceData) -> Result<Arc<HostedTopic>, Refusal> {
+    let hosted = call.broker.replicas.hosted();
+    let topic =
+        if call.version() >= 13 { Ok(hosted.with_id(TopicId(data.topic_id))?) } else { hosted.named(&data.name) };
+    call.check(Operation::Write, ResourceType::Topic, topic.map_or(&data.name, |topic| &topic.name))?;
+    Ok(topic?.clone())
 }
 
 /// Corrects and completes the refusals that have to do with who leads.
@@ -209,7 +225,7 @@ impl Appender<'_> {
     /// Gives `None` for a batch that is left to `verify`.
     async fn append(
         &mut self,
-        topic: &Result<Arc<HostedTopic>, PartitionError>,
+        topic: &Result<Arc<HostedTopic>, Refusal>,
         index: i32,
         place: Place,
         records: Bytes,
@@ -217,7 +233,7 @@ impl Appender<'_> {
         if !(-1..=1).contains(&self.acks) {
             return Err(Code::InvalidRequiredAcks.into());
         }
-        let topic = topic.as_ref().map_err(|error| *error)?;
+        let topic = topic.as_ref().map_err(Refusal::clone)?;
         let partition = topic.partition(index)?;
         if is_internal_topic(&topic.name) {
             return Err(

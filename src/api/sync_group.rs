@@ -20,7 +20,7 @@ pub async fn handle(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResp
     };
     let (id, response) = (request.group_id.as_str(), SyncGroupResponse::default());
     call.speaks_for(id, &request.member_id);
-    match call.broker.park_in_group(id, |groups, step, waiter| groups.sync(id, sync, waiter, step)).await {
+    match call.park_in_group(id, |groups, step, waiter| groups.sync(id, sync, waiter, step)).await {
         Ok(Reply::Synced(synced)) => response
             .with_protocol_type(Some(synced.protocol_type.into()))
             .with_protocol_name(Some(synced.protocol.into()))

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::AddPartitionsToTxnRequest;
 use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
 
-use super::context::Broker;
+use super::broker::Broker;
 use super::errors::Refusal;
 use super::translate::text;
 use crate::controller::Rejection;

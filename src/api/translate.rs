@@ -14,16 +14,10 @@ use crate::group::Caller;
 use crate::metadata::Image;
 use crate::types::{LeaderEpoch, NodeId, PartitionId};
 
-/// With no authorizer, a client may do all that applies to a resource. One bit for each of Kafka's ACL operations.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+/// Of a user, a host or a resource that the metadata is to hold.
+pub const MAX_NAME_BYTES: usize = 1024;
 
 pub const READ_COMMITTED: i8 = 1;
-
-pub fn operations(asked: bool, allowed: i32) -> i32 {
-    if asked { allowed } else { i32::MIN }
-}
 
 /// A copy for an answer. A slice of the request would keep the connection's whole buffer from reuse.
 pub fn text<T: From<StrBytes>>(text: &str) -> T {

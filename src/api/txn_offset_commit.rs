@@ -15,13 +15,16 @@ use super::offset_commit::Checker;
 use super::transactions::{before_fencing, producer};
 use super::translate::{caller, text};
 use crate::group::Commit;
+use crate::metadata::{Operation, ResourceType};
 use crate::storage::{AppendError, Proof};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
 pub async fn handle(call: &Call<'_>, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
     let (image, mut topics) = (call.broker.image(), Vec::new());
-    let mut checker = Checker::new(call, &image, call.version() >= 6);
+    let mut checker = Checker::new(call, &request.group_id, &image, call.version() >= 6);
+    let access = call.check(Operation::Write, ResourceType::TransactionalId, &request.transactional_id);
+    checker.denial = access.err().map(|refusal| refusal.code).or(checker.denial);
     for wanted in &request.topics {
         let topic = checker.topic(&wanted.name, wanted.topic_id);
         let partitions = wanted.partitions.iter().map(|it| {
@@ -33,6 +36,9 @@ pub async fn handle(call: &Call<'_>, request: TxnOffsetCommitRequest) -> TxnOffs
         let answer =
             TxnOffsetCommitResponseTopic::default().with_name(text(&wanted.name)).with_topic_id(wanted.topic_id);
         topics.push(answer.with_partitions(partitions.collect()));
+    }
+    if checker.denial.is_some() {
+        return TxnOffsetCommitResponse::default().with_topics(topics);
     }
     let error_code = commit(call, &request, checker.commits).await.err().map_or(0, |Refusal { code, .. }| {
         match before_fencing(code) {

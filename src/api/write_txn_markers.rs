@@ -10,10 +10,13 @@ use kafka_protocol::messages::write_txn_markers_response::{
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use tokio::time::{Instant, timeout_at};
 
-use super::context::{Broker, Call};
+use super::access::CLUSTER;
+use super::broker::Broker;
+use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::transactions::producer;
 use super::translate::{clipped, text};
+use crate::metadata::{Operation, ResourceType};
 use crate::record::Marker;
 use crate::replication::{Partition, Receipt};
 use crate::storage::Proof;
@@ -22,7 +25,10 @@ use crate::types::{CONSUMER_OFFSETS_TOPIC, Timestamp, is_internal_topic};
 pub const VERSIONS: RangeInclusive<i16> = 1..=2;
 
 pub async fn handle(call: &Call<'_>, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
-    write(call.broker, request).await
+    match if call.may(Operation::Alter, ResourceType::Cluster, CLUSTER) { Ok(()) } else { call.check_node() } {
+        Ok(()) => write(call.broker, request).await,
+        Err(refusal) => answer(&request, std::iter::repeat(refusal.code.code())),
+    }
 }
 
 async fn append(
@@ -66,7 +72,11 @@ pub async fn write(broker: &Broker, request: WriteTxnMarkersRequest) -> WriteTxn
         codes.push(outcome(&committed.await).0);
     }
 
-    let mut codes = codes.into_iter();
+    answer(&request, codes.into_iter())
+}
+
+/// With a code for each partition, in order.
+fn answer(request: &WriteTxnMarkersRequest, mut codes: impl Iterator<Item = i16>) -> WriteTxnMarkersResponse {
     let markers = request.markers.iter().map(|marker| {
         let topics = marker.topics.iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().zip(&mut codes).map(|(index, code)| {

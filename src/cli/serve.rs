@@ -13,7 +13,7 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Config, ConfigError, Sources, Values, local_cluster};
+use crate::config::{Config, ConfigError, Protection, SecurityConfig, Sources, Values, local_cluster};
 use crate::disk::OsDisk;
 use crate::node::Node;
 use crate::types::Endpoint;
@@ -123,6 +123,11 @@ fn greeting(node: &Node, config: &Config) -> String {
             format!(", listening on {}", shown(bound, "*"))
         };
         let _ = writeln!(text, "  connect  {} ({}{detail})", shown(advertised, "localhost"), bound.listener);
+    }
+    let SecurityConfig { protections, access, .. } = &config.security;
+    if access.has_acls || protections.iter().any(Protection::authenticates) {
+        let rights = if access.has_acls { "ACLs are enforced" } else { "no ACLs: whoever gets in may do everything" };
+        let _ = writeln!(text, "  rights   {rights}");
     }
     let promise = if config.sync_before_ack {
         "synced before each acknowledgement"

@@ -7,8 +7,10 @@ use super::cluster::{self, ClusterConfig};
 use super::error::ConfigError;
 use super::group::GroupConfig;
 use super::kind::items;
+use super::limits::Limits;
 use super::listeners::{self, Listener};
 use super::scope::Overrides;
+use super::security::{self, SecurityConfig};
 use super::sources::Sources;
 use super::values::Values;
 use crate::types::{CONSUMER_OFFSETS_TOPIC, NodeId, TRANSACTION_STATE_TOPIC};
@@ -17,6 +19,7 @@ use crate::types::{CONSUMER_OFFSETS_TOPIC, NodeId, TRANSACTION_STATE_TOPIC};
 pub struct TransactionConfig {
     pub max_timeout_ms: i32,
     pub id_expiration_ms: i64,
+    pub max_ids: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -32,11 +35,8 @@ pub struct Config {
     pub auto_create_topics: bool,
     pub delete_topics: bool,
     pub num_partitions: i32,
-    pub max_request_bytes: usize,
-    pub max_fetch_bytes: usize,
-    pub max_connections: usize,
-    pub max_idle: Option<Duration>,
-    pub max_fetch_sessions: usize,
+    pub security: SecurityConfig,
+    pub limits: Limits,
     pub producer_expiration_ms: i64,
     pub retention_interval: Duration,
     /// `None` if nothing is to be compacted.
@@ -73,7 +73,6 @@ impl Config {
     pub fn new(sources: &Sources) -> Result<Config, ConfigError> {
         let values = Values::check(sources)?;
         let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &values.text(key), reason));
-        let millis = |name| Duration::from_millis(values.get::<u64>(name).min(1 << 40));
 
         let (log_dirs, broker_id) = (values.text("log.dirs"), values.text("broker.id"));
         if items(&log_dirs).count() != 1 {
@@ -90,7 +89,7 @@ impl Config {
         let groups = GroupConfig::new(&values)?;
         let mut listeners = listeners::parse(&values)?;
         let cluster = cluster::parse(&values, &mut listeners)?;
-        let idle_ms: i64 = values.get("connections.max.idle.ms");
+        let security = security::parse(&values, &listeners, &cluster)?;
         Ok(Config {
             node_id: NodeId(values.get("node.id")),
             rack: Some(values.text("broker.rack")).filter(|rack| !rack.is_empty()),
@@ -102,23 +101,21 @@ impl Config {
             auto_create_topics: values.get("auto.create.topics.enable"),
             delete_topics: values.get("delete.topic.enable"),
             num_partitions: values.get("num.partitions"),
-            max_request_bytes: values.get("socket.request.max.bytes"),
-            max_fetch_bytes: values.get("fetch.max.bytes"),
-            max_connections: values.get("max.connections"),
-            max_idle: (idle_ms > 0).then(|| Duration::from_millis(idle_ms.min(1 << 40) as u64)),
-            max_fetch_sessions: values.get("max.incremental.fetch.session.cache.slots"),
+            security,
+            limits: Limits::new(&values)?,
             producer_expiration_ms: values.get("producer.id.expiration.ms"),
-            retention_interval: millis("log.retention.check.interval.ms"),
+            retention_interval: values.millis("log.retention.check.interval.ms"),
             compaction_interval: values
                 .get::<bool>("log.cleaner.enable")
-                .then(|| millis("log.cleaner.backoff.ms").max(Duration::from_millis(10))),
+                .then(|| values.millis("log.cleaner.backoff.ms").max(Duration::from_millis(10))),
             key_map_bytes: values.get("log.cleaner.dedupe.buffer.size"),
             reserve_bytes: values.get("log.reserve.bytes"),
             transactions: TransactionConfig {
                 max_timeout_ms: values.get("transaction.max.timeout.ms"),
                 id_expiration_ms: values.get("transactional.id.expiration.ms"),
+                max_ids: values.get("max.transactional.ids"),
             },
-            commit_timeout: millis("offsets.commit.timeout.ms"),
+            commit_timeout: values.millis("offsets.commit.timeout.ms"),
             groups,
             values,
         })
@@ -228,6 +225,42 @@ mod tests {
     }
 
     #[test]
+    fn a_node_that_authenticates_has_no_side_door_and_all_that_it_needs() {
+        let problem = |settings: &[&str]| config(settings).err().map(|error| error.to_string()).unwrap_or_default();
+        let (open, voters) = ("listeners=SASL_PLAINTEXT://:1,CONTROLLER://:2", "controller.quorum.voters=1@a:2,2@b:2");
+        let (keys, map) =
+            ("ssl.keystore.location=k", |to: &str| format!("listener.security.protocol.map=CONTROLLER:{to}"));
+        let login =
+            "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=a password=b;";
+        let cases: [(&[&str], &str); 11] = [
+            (&[open], "take over"),
+            (&["listeners=SASL_PLAINTEXT://:1", voters, login], "take over"),
+            (&[open, &map("SSL"), keys], "take over"),
+            (
+                &[
+                    "listeners=PLAINTEXT://:1,CONTROLLER://:2",
+                    "authorizer.class.name=kafka.security.authorizer.AclAuthorizer",
+                ],
+                "take over",
+            ),
+            (&[open, &map("SASL_PLAINTEXT"), voters], "needs a username and password"),
+            (&[open, &map("SSL"), keys, voters, login], "needs the certificates to trust"),
+            (&[open, "sasl.jaas.config=secret"], "invalid value for sasl.jaas.config"),
+            (&[open, &map("PLAINTEXT")], ""),
+            (&[open, &map("SASL_PLAINTEXT"), voters, login], ""),
+            (&[open, &map("SSL"), keys, "ssl.client.auth=required", "ssl.truststore.location=t"], ""),
+            (&["listeners=SASL_PLAINTEXT://:1,CONTROLLER://localhost:2"], ""),
+        ];
+        for (settings, expected) in cases {
+            let problem = problem(settings);
+            assert!(
+                problem.contains(expected) && problem.is_empty() == expected.is_empty() && !problem.contains("secret"),
+                "{settings:?}: {problem}"
+            );
+        }
+    }
+
+    #[test]
     fn each_refusal_names_its_key() {
         let cases = [
             "num.partitions=0",
@@ -242,7 +275,6 @@ mod tests {
             "listeners=PLAINTEXT://:70000",
             "listeners=PLAINTEXT://:1,plaintext://:2",
             "listeners=OTHER://:1",
-            "listeners=SASL_SSL://:1",
             "advertised.listeners=PLAINTEXT://0.0.0.0:1",
             "advertised.listeners=OTHER://h:1",
             "listener.security.protocol.map=A:TLS",
@@ -258,7 +290,15 @@ mod tests {
             "authorizer.class.name=x",
             "security.inter.broker.protocol=SSL",
             "listener.name.a.plain.sasl.jaas.config=secret",
-            "ssl.keystore.password=secret",
+            "listener.name.plaintext.oauthbearer.sasl.jaas.config=secret",
+            "listener.name.plaintext.ssl.client.auth=always",
+            "sasl.enabled.mechanisms=GSSAPI",
+            "sasl.bootstrap.password=secret",
+            "delegation.token.secret.key=secret",
+            "principal.builder.class=com.example.Mine",
+            "super.users=admin",
+            "super.users=User:a, User:b",
+            "max.connections.per.ip.overrides=127.0.0.1",
         ];
         for setting in cases {
             let message = config(&[setting]).unwrap_err().to_string();

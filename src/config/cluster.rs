@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::error::ConfigError;
 use super::kind::items;
-use super::listeners::{self, Listener};
+use super::listeners::{self, Listener, Protocols};
 use super::values::Values;
 use crate::types::{Endpoint, NodeId, TRANSACTION_STATE_TOPIC};
 
@@ -20,6 +20,8 @@ pub struct ClusterConfig {
     pub is_broker: bool,
     /// The listener from which followers fetch.
     pub peer_listener: String,
+    /// The listener at the voters' addresses.
+    pub quorum_listener: String,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub replica_lag: Duration,
@@ -56,7 +58,7 @@ fn voters(values: &Values) -> Result<BTreeMap<NodeId, Endpoint>, ConfigError> {
     for item in items(&values.text(VOTERS)) {
         let parsed = item.split_once('@').and_then(|(id, address)| {
             let id = id.trim().parse().ok().filter(|id| *id >= 0)?;
-            Some((NodeId(id), listeners::endpoint(&format!("{}://{}", listeners::CONTROLLER, address.trim()))?))
+            Some((NodeId(id), listeners::endpoint(&format!("CONTROLLER://{}", address.trim()))?))
         });
         let (id, endpoint) = parsed.ok_or_else(|| ConfigError::value(VOTERS, item, "expected ID@host:port"))?;
         if voters.values().any(|other| *other == endpoint) || voters.insert(id, endpoint).is_some() {
@@ -107,16 +109,18 @@ pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<Cl
     let is_broker = roles.is_empty() || has_role("broker");
 
     let mut for_clients = listeners.iter().filter(|it| !it.for_controller);
-    let peer = match values.text("inter.broker.listener.name").to_uppercase() {
-        name if name.is_empty() => {
-            for_clients.clone().find(|it| it.bind.listener == "PLAINTEXT").or(for_clients.next())
+    let peer_key = ["inter.broker.listener.name", "security.inter.broker.protocol"];
+    let named = peer_key.into_iter().map(|key| (key, values.text(key).to_uppercase())).find(|it| !it.1.is_empty());
+    let peer = match named {
+        Some((key, name)) if is_broker && for_clients.all(|it| it.bind.listener != name) => {
+            return refuse(key, "listeners has no entry of this name for clients");
         }
-        name => match for_clients.find(|it| it.bind.listener == name) {
-            None if is_broker => {
-                return refuse("inter.broker.listener.name", "listeners has no entry of this name for clients");
-            }
-            found => found,
-        },
+        Some((_, name)) => Some(name),
+        None if !is_broker => None,
+        None => {
+            let plain = for_clients.clone().find(|it| it.bind.listener == "PLAINTEXT");
+            plain.or(for_clients.next()).map(|it| it.bind.listener.clone())
+        }
     };
     if is_broker && peer.is_none() {
         return refuse("listeners", "there is no listener for clients");
@@ -128,30 +132,35 @@ pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<Cl
             "other machines cannot reach the default; set it, as in PLAINTEXT://:9092,CONTROLLER://:9093",
         );
     }
-    let peer_listener = peer.map(|it| it.bind.listener.clone()).unwrap_or_default();
+    let peer_listener = peer.unwrap_or_default();
     if !is_broker {
         listeners.iter_mut().for_each(|it| it.for_controller = true);
         listeners.retain(|_| values.is_given("listeners") || voters.is_empty());
     }
-    if let Some(own) = voters.get(&node_id)
-        && !listeners.iter().any(|it| it.for_controller || it.addresses().any(|address| address.port == own.port))
-    {
-        listeners.push(Listener::for_controller(own.clone(), voters.len() == 1 && is_broker));
+    let own = voters.get(&node_id);
+    let at_own_port = |it: &&Listener| it.addresses().any(|address| Some(address.port) == own.map(|own| own.port));
+    let listening = listeners.iter().find(at_own_port).or(listeners.iter().find(|it| it.for_controller));
+    let listening = listening.map(|it| it.bind.listener.clone());
+    let by_name = Protocols::new(values)?.controllers.into_iter().next();
+    let quorum_listener = listening.clone().or(by_name).unwrap_or(peer_listener.clone());
+    if let Some(own) = own.filter(|_| listening.is_none()) {
+        let bind = Endpoint { listener: quorum_listener.clone(), ..own.clone() };
+        listeners.push(Listener::for_controller(bind, voters.len() == 1 && is_broker));
     }
 
-    let millis = |name| Duration::from_millis(values.get::<u64>(name).min(1 << 40));
     let (heartbeat_interval, session_timeout) =
-        (millis("broker.heartbeat.interval.ms"), millis("broker.session.timeout.ms"));
-    let rebalance_delay = millis("leader.imbalance.check.interval.seconds") * 1000;
+        (values.millis("broker.heartbeat.interval.ms"), values.millis("broker.session.timeout.ms"));
+    let rebalance_delay = values.millis("leader.imbalance.check.interval.seconds") * 1000;
     Ok(ClusterConfig {
         voters,
         is_voter,
         is_broker,
         peer_listener,
+        quorum_listener,
         // Kafka's default interval is our default timeout, and must not make every node look dead.
         heartbeat_interval: heartbeat_interval.min(session_timeout / 4),
         session_timeout,
-        replica_lag: millis("replica.lag.time.max.ms"),
+        replica_lag: values.millis("replica.lag.time.max.ms"),
         controlled_shutdown: values.get("controlled.shutdown.enable"),
         rebalance_delay: values.get::<bool>("auto.leader.rebalance.enable").then_some(rebalance_delay),
         rack_aware_reads: values.text("replica.selector.class").ends_with("RackAwareReplicaSelector"),

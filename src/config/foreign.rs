@@ -16,10 +16,7 @@ pub const SECURITY: &[&str] = &[
     "security.",
     "delegation.",
     "authorizer.",
-    "super.users",
-    "allow.everyone.if.no.acl.found",
     "principal.builder.class",
-    "connections.max.reauth.ms",
     "create.topic.policy.class.name",
     "alter.config.policy.class.name",
 ];
@@ -35,13 +32,10 @@ pub const NOT_ENFORCED: &[&str] = &[
     "group.coordinator.rebalance.protocols",
     "share.",
     "remote.",
-    "quota.",
     "client.quota.",
     "errors.",
     "listener.name.",
-    "max.connections.per.ip.overrides",
     "max.connection.creation.rate",
-    "max.request.partition.size.limit",
     "metadata.log.dir",
     "initial.broker.registration.timeout.ms",
     "cordoned.log.dirs",
@@ -53,6 +47,10 @@ pub const NOT_ENFORCED: &[&str] = &[
 ];
 
 pub const MEANINGLESS: &[&str] = &[
+    "ssl.protocol",
+    "ssl.secure.random.implementation",
+    "ssl.keymanager.algorithm",
+    "ssl.trustmanager.algorithm",
     "num.network.threads",
     "num.io.threads",
     "num.recovery.threads.per.data.dir",
@@ -63,7 +61,6 @@ pub const MEANINGLESS: &[&str] = &[
     "socket.receive.buffer.bytes",
     "socket.listen.backlog.size",
     "socket.connection.",
-    "connection.failed.authentication.delay.ms",
     "request.timeout.ms",
     "early.start.listeners",
     "add.partitions.to.txn.",
@@ -100,7 +97,7 @@ pub fn matches(patterns: &[&str], key: &str) -> bool {
 pub fn classify(key: &str) -> Option<Foreign> {
     let for_one_listener =
         key.starts_with("listener.name.") && key.match_indices('.').any(|(at, _)| matches(SECURITY, &key[at + 1..]));
-    if for_one_listener || matches(SECURITY, key) {
+    if (for_one_listener || matches(SECURITY, key)) && !MEANINGLESS.contains(&key) {
         Some(Foreign::Security)
     } else if matches(NOT_ENFORCED, key) {
         Some(Foreign::NotEnforced)
@@ -109,13 +106,8 @@ pub fn classify(key: &str) -> Option<Foreign> {
     }
 }
 
-/// Whether a security setting with this value asks for nothing.
+/// Whether a security setting with this value asks for nothing that Ottla does not do anyway.
 pub fn is_off(key: &str, value: &str) -> bool {
-    value.is_empty()
-        || matches!(
-            (key, value.to_ascii_lowercase().as_str()),
-            ("security.inter.broker.protocol", "plaintext")
-                | ("allow.everyone.if.no.acl.found", "true")
-                | ("connections.max.reauth.ms", "0")
-        )
+    const DEFAULT_BUILDER: &str = "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+    value.is_empty() || (key, value) == ("principal.builder.class", DEFAULT_BUILDER)
 }

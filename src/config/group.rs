@@ -24,6 +24,8 @@ pub struct GroupConfig {
     pub initial_rebalance_delay: Duration,
     /// What a classic member may ask for.
     pub session_timeouts: RangeInclusive<Duration>,
+    /// In the cluster.
+    pub max_groups: usize,
     pub max_size: usize,
     pub consumer_max_size: usize,
     /// At least one.
@@ -42,10 +44,9 @@ pub struct GroupConfig {
 impl GroupConfig {
     pub(super) fn new(values: &Values) -> Result<GroupConfig, ConfigError> {
         let refuse = |key: &str, reason: &str| ConfigError::value(key, &values.text(key), reason);
-        let millis = |name: &str| Duration::from_millis(values.get::<u64>(name).min(1 << 40));
         let range = |prefix: &str, suffix: &str| {
             let [min, max] = ["min", "max"].map(|end| format!("{prefix}.{end}.{suffix}"));
-            Some(millis(&min)..=millis(&max))
+            Some(values.millis(&min)..=values.millis(&max))
                 .filter(|it| !it.is_empty())
                 .ok_or(refuse(&min, &format!("it is above {max}")))
         };
@@ -57,8 +58,9 @@ impl GroupConfig {
         let (assignors, policy) =
             (values.text("group.consumer.assignors"), values.text("group.consumer.migration.policy"));
         let config = GroupConfig {
-            initial_rebalance_delay: millis("group.initial.rebalance.delay.ms"),
+            initial_rebalance_delay: values.millis("group.initial.rebalance.delay.ms"),
             session_timeouts: range("group", "session.timeout.ms")?,
+            max_groups: values.get("max.groups"),
             max_size: values.get("group.max.size"),
             consumer_max_size: values.get("group.consumer.max.size"),
             assignors: items(&assignors).map(short_name).collect(),
@@ -67,10 +69,10 @@ impl GroupConfig {
             evict_on_disconnect: values.get("group.evict.on.disconnect"),
             offset_metadata_max_bytes: values.get("offset.metadata.max.bytes"),
             offsets_retention_ms: values.get::<i64>("offsets.retention.minutes") * 60_000,
-            sweep_interval: millis("offsets.retention.check.interval.ms"),
+            sweep_interval: values.millis("offsets.retention.check.interval.ms"),
             timing: ConsumerTiming {
-                session_timeout: millis("group.consumer.session.timeout.ms"),
-                heartbeat_interval: millis("group.consumer.heartbeat.interval.ms"),
+                session_timeout: values.millis("group.consumer.session.timeout.ms"),
+                heartbeat_interval: values.millis("group.consumer.heartbeat.interval.ms"),
             },
             bounds: [
                 (SESSION, range("group.consumer", "session.timeout.ms")?),

@@ -11,6 +11,8 @@ pub enum Kind {
     /// A number from 0 to 1.
     Ratio,
     Text,
+    /// Text that is never shown.
+    Password,
     List,
     OneOf(&'static [&'static str]),
     ListOf(&'static [&'static str]),
@@ -37,7 +39,7 @@ impl Kind {
             Kind::Long(min) => number(min, i64::MAX),
             Kind::Between(min, max) => number(min.into(), max.into()),
             Kind::Ratio => value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)).then(|| value.to_owned()),
-            Kind::Text => Some(value.to_owned()),
+            Kind::Text | Kind::Password => Some(value.to_owned()),
             Kind::List => Some(items(value).collect::<Vec<_>>().join(",")),
             Kind::OneOf(choices) => choose(choices, value).map(str::to_owned),
             Kind::ListOf(choices) => {
@@ -54,9 +56,9 @@ impl Kind {
             Kind::Long(min) => format!("a whole number, {min} or more"),
             Kind::Between(min, max) => format!("a whole number from {min} to {max}"),
             Kind::Ratio => "a number from 0 to 1".to_owned(),
-            Kind::Text => "text".to_owned(),
+            Kind::Text | Kind::Password => "text".to_owned(),
             Kind::List => "a list with commas".to_owned(),
-            Kind::OneOf(choices) => format!("one of {}", choices.join(", ")),
+            Kind::OneOf(choices) => format!("one of {}", items(&choices.join(",")).collect::<Vec<_>>().join(", ")),
             Kind::ListOf(choices) => format!("a list of {}", choices.join(", ")),
         }
     }

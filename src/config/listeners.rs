@@ -9,9 +9,46 @@ use super::values::Values;
 use crate::types::Endpoint;
 
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
-/// A listener of this name is for the quorum, unless `controller.listener.names` names others.
-pub(super) const CONTROLLER: &str = "CONTROLLER";
-const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+pub(super) const PROTOCOL_MAP: &str = "listener.security.protocol.map";
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Protocol {
+    pub has_tls: bool,
+    pub has_sasl: bool,
+}
+
+/// The security protocol of each listener name.
+pub(super) struct Protocols {
+    mapped: HashMap<String, String>,
+    pub controllers: Vec<String>,
+}
+
+impl Protocols {
+    pub fn new(values: &Values) -> Result<Protocols, ConfigError> {
+        let (map, mut mapped) = (values.text(PROTOCOL_MAP).to_uppercase(), HashMap::new());
+        for item in items(&map) {
+            let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
+            let expected = || ConfigError::value(PROTOCOL_MAP, item, format!("expected NAME:{}", PROTOCOLS.join("|")));
+            let (name, protocol) = pair.filter(|(_, protocol)| PROTOCOLS.contains(protocol)).ok_or_else(expected)?;
+            if mapped.insert(name.to_owned(), protocol.to_owned()).is_some_and(|other| other != protocol) {
+                return Err(ConfigError::value(PROTOCOL_MAP, item, "this name has another protocol already"));
+            }
+        }
+        let controllers = items(&values.text("controller.listener.names")).map(str::to_uppercase).collect();
+        Ok(Protocols { mapped, controllers })
+    }
+
+    pub fn of(&self, name: &str) -> Option<Protocol> {
+        let own = PROTOCOLS.contains(&name).then_some(name);
+        let by_default = self.controllers.iter().any(|it| it == name).then_some("PLAINTEXT");
+        let protocol = self.mapped.get(name).map(String::as_str).or(own).or(by_default)?;
+        Some(Protocol { has_tls: protocol.ends_with("SSL"), has_sasl: protocol.starts_with("SASL") })
+    }
+
+    pub fn is_mapped_to_plaintext(&self, name: &str) -> bool {
+        self.mapped.get(name).is_some_and(|protocol| protocol == "PLAINTEXT")
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
@@ -73,30 +110,14 @@ fn endpoints(values: &Values, key: &str) -> Result<Vec<Endpoint>, ConfigError> {
 }
 
 pub(super) fn parse(values: &Values) -> Result<Vec<Listener>, ConfigError> {
-    let (map, controllers) =
-        (values.text(PROTOCOL_MAP).to_uppercase(), values.text("controller.listener.names").to_uppercase());
-    let is_controller = |name: &str| items(&controllers).any(|controller| controller == name);
-    let mut protocols: HashMap<&str, &str> = PROTOCOLS.map(|protocol| (protocol, protocol)).into();
-    protocols.extend(items(&controllers).filter(|name| !PROTOCOLS.contains(name)).map(|name| (name, "PLAINTEXT")));
-    for item in items(&map) {
-        let pair = item.split_once(':').map(|(name, protocol)| (name.trim(), protocol.trim()));
-        let expected = || ConfigError::value(PROTOCOL_MAP, item, format!("expected NAME:{}", PROTOCOLS.join("|")));
-        let (name, protocol) = pair.filter(|(_, protocol)| PROTOCOLS.contains(protocol)).ok_or_else(expected)?;
-        protocols.insert(name, protocol);
-    }
-
+    let protocols = Protocols::new(values)?;
+    let is_controller = |name: &str| protocols.controllers.iter().any(|controller| controller == name);
     let (bound, advertised) = (endpoints(values, "listeners")?, endpoints(values, "advertised.listeners")?);
     let refuse = |key, endpoint: &Endpoint, reason: String| {
         Err(ConfigError::value(key, &format!("{}://{endpoint}", endpoint.listener), reason))
     };
-    for endpoint in &bound {
-        match protocols.get(endpoint.listener.as_str()) {
-            Some(&"PLAINTEXT") => {}
-            Some(secure) => {
-                return refuse("listeners", endpoint, format!("Ottla cannot enforce {secure} yet, only PLAINTEXT"));
-            }
-            None => return refuse("listeners", endpoint, format!("{PROTOCOL_MAP} has no entry for this name")),
-        }
+    if let Some(endpoint) = bound.iter().find(|endpoint| protocols.of(&endpoint.listener).is_none()) {
+        return refuse("listeners", endpoint, format!("{PROTOCOL_MAP} has no entry for this name"));
     }
     for endpoint in advertised.iter().filter(|endpoint| !is_controller(&endpoint.listener)) {
         if is_wildcard(&endpoint.host) {

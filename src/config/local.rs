@@ -30,7 +30,7 @@ pub fn local_cluster(sources: &Sources, count: u16) -> Result<Vec<Config>, Confi
         let mut sources = sources.clone();
         sources.set("node.id", &id.to_string()).set("broker.id", "-1");
         sources.set("listeners", &format!("{listener}://{}", address(host, id)));
-        sources.set("controller.quorum.voters", &voters.join(","));
+        sources.set("controller.quorum.voters", &voters.join(",")).set("controller.listener.names", "");
         sources.set("log.dirs", &base.log_dir.join(format!("node{id}")).to_string_lossy());
         // They all stop together, so there is no one to hand over to.
         sources.set("controlled.shutdown.enable", "false");

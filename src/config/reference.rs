@@ -5,8 +5,6 @@ use std::fmt::Write;
 use super::foreign;
 use super::table::SETTINGS;
 
-const MARKER: &str = "<!-- The rest is generated from src/config/table.rs by `make docs`. -->\n";
-
 fn tables() -> String {
     let code =
         |text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| format!("`{text}`")).unwrap_or_default();
@@ -37,7 +35,7 @@ fn tables() -> String {
     writeln!(page, "\n## Without effect\n\n{}.", list(foreign::MEANINGLESS)).unwrap();
     writeln!(
         page,
-        "\n## Security settings, which stop the start\n\n{}; also after `listener.name.NAME.`.",
+        "\n## Security settings that stop the start\n\nThose that are not listed above: {}; also after `listener.name.NAME.`.",
         list(foreign::SECURITY)
     )
     .unwrap();
@@ -46,12 +44,5 @@ fn tables() -> String {
 
 #[test]
 fn the_reference_page_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
-    let page = std::fs::read_to_string(path).unwrap();
-    let (prose, generated) = page.split_once(MARKER).unwrap();
-    if std::env::var_os("OTTLA_UPDATE_DOCS").is_some() {
-        std::fs::write(path, [prose, MARKER, &tables()].concat()).unwrap();
-    } else {
-        assert!(generated == tables(), "run `make docs`");
-    }
+    crate::pages::keep_current("configuration.md", "src/config/table.rs", &tables());
 }

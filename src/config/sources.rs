@@ -28,7 +28,7 @@ const NOT_SETTINGS: &[&str] = &[
 ];
 
 /// Settings as text, not yet checked.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Sources(pub(super) BTreeMap<String, String>);
 
 impl Sources {
@@ -71,7 +71,9 @@ impl Sources {
 
     /// Adds one `key=value` from the command line.
     pub fn assignment(&mut self, text: &str) -> Result<&mut Sources, ConfigError> {
-        let (key, value) = text.split_once('=').ok_or_else(|| ConfigError::Override(text.to_owned()))?;
+        // What follows the key may be a secret.
+        let key = || text.split([' ', ':']).next().unwrap_or_default().to_owned();
+        let (key, value) = text.split_once('=').ok_or_else(|| ConfigError::Override(key()))?;
         Ok(self.set(key, value))
     }
 }

@@ -1,7 +1,7 @@
 //! Every setting that Ottla understands.
 
 use super::error::ConfigError;
-use super::kind::Kind::{self, Between, Bool, Int, List, ListOf, Long, OneOf, Ratio, Text};
+use super::kind::Kind::{self, Between, Bool, Int, List, ListOf, Long, OneOf, Password, Ratio, Text};
 
 #[derive(Debug)]
 pub struct Setting {
@@ -63,6 +63,11 @@ pub(super) const UNIFORM_CLASS: &str = "org.apache.kafka.coordinator.group.assig
 pub(super) const RANGE_CLASS: &str = "org.apache.kafka.coordinator.group.assignor.RangeAssignor";
 const ASSIGNORS: Kind = ListOf(&["uniform", "sticky", "range", "roundrobin", UNIFORM_CLASS, RANGE_CLASS]);
 
+const AUTHORIZERS: Kind =
+    OneOf(&["", "org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"]);
+const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+const STORES: Kind = OneOf(&["PKCS12", "PEM", "JKS"]);
+
 /// Other names for a setting, in order of precedence, with the factor that converts their unit.
 pub(super) const SYNONYMS: &[(&str, &str, i64)] = &[
     ("node.id", "broker.id", 1),
@@ -80,7 +85,7 @@ pub static SETTINGS: &[Setting] = &[
     set("broker.rack", Text, "", "Replicas are spread over racks, and consumers can read from their own."),
     set("listeners", List, "PLAINTEXT://localhost:9092", "Where to listen, as `NAME://host:port`. `localhost` is 127.0.0.1 and ::1, an empty host is every interface, and port 0 is any free port."),
     set("advertised.listeners", List, "", "The address that each listener's clients are told. Without one: the listener's own, or on a wildcard the address that the client reached."),
-    set("listener.security.protocol.map", List, "", "`NAME:PLAINTEXT` for each listener with a name of your own. A listener with any other protocol stops the start."),
+    set("listener.security.protocol.map", List, "", "`NAME:PROTOCOL` for each listener with a name of your own. The protocols are PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL."),
     set("controller.listener.names", List, "CONTROLLER", "The listeners that are for the quorum, not for clients."),
     set("log.dirs", List, "./ottla-data", "The data directory. Only one is allowed."),
     set("log.dir", List, "", "An older name for `log.dirs`."),
@@ -93,6 +98,15 @@ pub static SETTINGS: &[Setting] = &[
     set("socket.request.max.bytes", Int(1), "104857600", "A larger request closes its connection."),
     set("fetch.max.bytes", Int(1024), "57671680", "The most records in one Fetch answer. A larger first batch is still returned."),
     set("max.connections", Int(0), UNLIMITED, "Further clients wait to be accepted. The limit on open files lowers this."),
+    set("max.connections.per.ip", Int(0), UNLIMITED, "Further connections from one address are closed."),
+    set("max.connections.per.ip.overrides", List, "", "Other limits for some addresses, as `HOST:COUNT`."),
+    set("queued.max.request.bytes", ANY, "268435456", "The memory for large requests and unsent answers, on all connections together; unbounded if 0 or less."),
+    set("max.request.partition.size.limit", Int(1), "2000", "The most partitions in one DescribeTopicPartitions answer."),
+    set("max.groups", Int(1), "200000", "The most groups in the cluster. Each partition of `__consumer_offsets` takes an equal share."),
+    set("max.transactional.ids", Int(1), "200000", "The same for transactional ids and `__transaction_state`."),
+    set("quota.window.num", Between(1, 3600), "11", "A client may use its quota ahead of time for this many windows, less one."),
+    set("quota.window.size.seconds", Between(1, 3600), "1", "The length of those."),
+    set("connections.max.handshake.ms", Long(1), "10000", "Close a connection that has not finished TLS and SASL in this time."),
     set("connections.max.idle.ms", ANY, "600000", "Close a connection that has been silent for this long; never if 0 or less."),
     set("max.incremental.fetch.session.cache.slots", Int(0), "1000", "Fetch sessions on this node. Further consumers fetch without one."),
     set("producer.id.expiration.ms", Int(1), "86400000", "A partition may forget an idempotent producer that has been silent for this long."),
@@ -116,10 +130,39 @@ pub static SETTINGS: &[Setting] = &[
     set("offsets.topic.num.partitions", Between(1, 10_000), "50", "The partitions of `__consumer_offsets`, when it is created."),
     set("offsets.topic.segment.bytes", Int(1 << 20), "104857600", "The segment size of `__consumer_offsets`, when it is created."),
 
+    set("ssl.keystore.location", Text, "", "The file with this node's key and certificate chain. It is read again when it changes."),
+    set("ssl.keystore.type", STORES, "PKCS12", "As in Java, a `JKS` store is read as PKCS#12. The old JKS format is refused."),
+    set("ssl.keystore.password", Password, "", "For a PKCS#12 store and the key in it."),
+    set("ssl.key.password", Password, "", "For an encrypted PEM key."),
+    set("ssl.keystore.key", Password, "", "The key as PEM text, instead of a file."),
+    set("ssl.keystore.certificate.chain", Password, "", "The chain that goes with that."),
+    set("ssl.truststore.location", Text, "", "The file with the authorities that vouch for clients and other nodes. It is read again when it changes."),
+    set("ssl.truststore.type", STORES, "PKCS12", "As for the key."),
+    set("ssl.truststore.password", Password, "", "For a PKCS#12 store."),
+    set("ssl.truststore.certificates", Password, "", "The authorities as PEM text, instead of a file."),
+    set("ssl.client.auth", OneOf(&["none", "requested", "required"]), "none", "Whether clients show certificates. On SASL_SSL it counts only after `listener.name.NAME.`."),
+    set("ssl.principal.mapping.rules", Text, "DEFAULT", "Make a user's name of a certificate's subject, as in `RULE:^CN=([^,]*).*$/$1/,DEFAULT`."),
+    set("ssl.enabled.protocols", ListOf(&["TLSv1.2", "TLSv1.3", "TLSv1.1", "TLSv1"]), "TLSv1.2,TLSv1.3", "Versions before 1.2 are never spoken."),
+    set("ssl.cipher.suites", List, "", "Without it: AES-GCM and ChaCha20, with forward secrecy. No others are ever used."),
+    set("ssl.endpoint.identification.algorithm", OneOf(&["https", ""]), "https", "If empty, another node's certificate need not name its host."),
+    set("sasl.enabled.mechanisms", ListOf(MECHANISMS), "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN", "What SASL listeners offer."),
+    set("sasl.jaas.config", Password, "", "Users as `user_NAME=\"password\"`, and the `username` and `password` by which nodes log in to each other."),
+    set("sasl.mechanism.inter.broker.protocol", OneOf(MECHANISMS), "", "How nodes log in to brokers. Without it: the first mechanism that has a `username`."),
+    set("sasl.mechanism.controller.protocol", OneOf(MECHANISMS), "", "The same for the controller listener."),
+    set("sasl.bootstrap.username", Text, "", "A SCRAM user that is created at start, if the cluster has never had one."),
+    set("sasl.bootstrap.password", Password, "", "That user's password."),
+    set("sasl.server.max.receive.size", Int(1024), "16384", "The largest request before a client has logged in."),
+    set("connections.max.reauth.ms", Long(0), "0", "A SASL client must log in again within this time; never if 0."),
+    set("connection.failed.authentication.delay.ms", Int(0), "100", "How long a failed login waits for its answer."),
+    set("authorizer.class.name", AUTHORIZERS, "", "Set it to `org.apache.kafka.metadata.authorizer.StandardAuthorizer` to enforce ACLs."),
+    set("super.users", Text, "", "Those who may do everything, and act as nodes, as `User:a;User:b`."),
+    set("allow.everyone.if.no.acl.found", Bool, "false", "Open a resource that no ACL applies to."),
+
     set("process.roles", ListOf(&["broker", "controller"]), "", "Without it, a node is a broker, and a controller too if it is a voter."),
     set("controller.quorum.voters", List, "", "The nodes that keep the metadata, as `ID@host:port`. Without it, the node is a cluster of one."),
     set("controller.quorum.bootstrap.servers", List, "", "May name only this node's own controller listener, unless the voters are listed too."),
     set("inter.broker.listener.name", Text, "", "The listener from which followers fetch. Without it: `PLAINTEXT`, or else the first."),
+    set("security.inter.broker.protocol", OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "", "The same, for a listener that is named after its protocol."),
     set("broker.heartbeat.interval.ms", Int(1), "250", "How often nodes ping each other. At most a quarter of the session timeout is used."),
     set("broker.session.timeout.ms", Int(100), "2000", "A node that is silent for this long is fenced, or replaced as controller."),
     set("replica.lag.time.max.ms", Long(100), "30000", "A follower that has not caught up for this long leaves the ISR."),
@@ -186,7 +229,5 @@ pub static SETTINGS: &[Setting] = &[
     later_on_topics("leader.replication.throttled.replicas", List, ""),
     later_on_topics("follower.replication.throttled.replicas", List, ""),
 
-    later("max.connections.per.ip", Int(0), UNLIMITED),
-    later("queued.max.request.bytes", ANY, "-1"),
     later("http.listen", Text, ""),
 ];

@@ -1,13 +1,16 @@
 //! Checked settings, and the layers that decide each one's value.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use super::error::{self, ConfigError};
 use super::foreign::{self, Foreign};
 use super::kind::Kind;
 use super::sources::Sources;
 use super::table::{SETTINGS, SYNONYMS, Setting};
+use crate::types::Mechanism;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -45,9 +48,11 @@ impl Layer {
 }
 
 /// The broker settings that were given.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Values {
     given: BTreeMap<&'static str, String>,
+    /// Those that start with `listener.name.`.
+    for_listeners: BTreeMap<String, String>,
     /// Those that were changed since: for this broker, and for all.
     dynamic: [BTreeMap<String, String>; 2],
     /// What the operator should hear about them.
@@ -56,18 +61,44 @@ pub struct Values {
     pub meaningless: Vec<String>,
 }
 
+/// Some are secrets.
+impl fmt::Debug for Values {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.given.keys()).finish()
+    }
+}
+
+/// The setting in `listener.name.NAME.SETTING` or `listener.name.NAME.MECHANISM.SETTING`, if it can be set like that.
+fn listeners_setting(key: &str) -> Option<&'static Setting> {
+    const FOR_MECHANISMS: [&str; 2] = ["sasl.jaas.config", "connections.max.reauth.ms"];
+    let (_, name) = key.strip_prefix("listener.name.")?.split_once('.')?;
+    let name = match name.split_once('.')? {
+        (mechanism, name) if Mechanism::named(&mechanism.to_uppercase()).is_some() => {
+            FOR_MECHANISMS.contains(&name).then_some(name)
+        }
+        (kind, _) => {
+            (kind == "ssl" || name == "sasl.enabled.mechanisms" || FOR_MECHANISMS.contains(&name)).then_some(name)
+        }
+    };
+    Setting::for_broker(name?)
+}
+
 impl Values {
     pub(super) fn check(sources: &Sources) -> Result<Values, ConfigError> {
         let mut values = Values::default();
         for (key, value) in &sources.0 {
             let shown = || key.escape_debug().to_string();
+            if let Some(setting) = listeners_setting(key) {
+                values.for_listeners.insert(key.clone(), setting.normalize(key, value)?);
+                continue;
+            }
             match (Setting::for_broker(key), foreign::classify(key)) {
                 (Some(setting @ Setting { broker_name: Some(name), .. }), _) => {
                     let value = setting.normalize(key, value)?;
                     values.not_enforced.extend((!setting.enforced).then(shown));
                     // Kafka's way to leave it unset.
                     if (*name, value.as_str()) != ("broker.id", "-1")
-                        && !(value.is_empty() && setting.kind == Kind::Text)
+                        && !(value.is_empty() && matches!(setting.kind, Kind::Text | Kind::Password))
                     {
                         values.given.insert(name, value);
                     }
@@ -115,6 +146,21 @@ impl Values {
     pub(super) fn text(&self, name: &str) -> String {
         let setting = Setting::for_broker(name).expect("the name is in the table");
         self.layers(setting).first().map(Layer::converted).unwrap_or_default()
+    }
+
+    /// A setting after the first of `prefixes` that has it, or else for all listeners, with the key that gave it.
+    pub(super) fn for_listener(&self, prefixes: &[&str], name: &str) -> (String, String) {
+        let own = prefixes.iter().find_map(|prefix| self.for_listeners.get_key_value(&format!("{prefix}{name}")));
+        own.map_or_else(|| (name.to_owned(), self.text(name)), |(key, value)| (key.clone(), value.clone()))
+    }
+
+    /// The settings for single listeners, each with its listener's name.
+    pub(super) fn listener_keys(&self) -> impl Iterator<Item = (&str, String)> {
+        self.for_listeners.keys().filter_map(|key| Some((key.as_str(), key.split('.').nth(2)?.to_uppercase())))
+    }
+
+    pub(super) fn millis(&self, name: &str) -> Duration {
+        Duration::from_millis(self.get::<u64>(name).min(1 << 40))
     }
 
     pub(super) fn get<T: FromStr>(&self, name: &str) -> T {

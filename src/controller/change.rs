@@ -49,6 +49,10 @@ impl<'a> Change<'a> {
             Command::Reassign { partition, target, may_change_factor } => {
                 self.reassign(partition, target, may_change_factor)?
             }
+            Command::SetAcl(acl, exists) => self.set_acl(acl, exists)?,
+            Command::SetUser { is_first: true, .. } if self.image.has_had_users() => {}
+            Command::SetUser { name, credentials, .. } => self.set_user(&name, credentials)?,
+            Command::SetQuotas(entity, rates) => self.set_quotas(&entity, rates)?,
         }
         Ok(Outcome::Done)
     }

@@ -1,12 +1,13 @@
 //! What any node can ask the controller to change. A command may arrive twice, or late.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Overrides, Scope};
-use crate::metadata::LogEnd;
-use crate::types::{Endpoint, LeaderEpoch, NodeId, PartitionId, StartId, TopicId};
+use crate::metadata::{Acl, Credential, LogEnd, QuotaEntity, Traffic};
+use crate::types::{Endpoint, LeaderEpoch, NodeId, PartitionId, ScramHash, StartId, TopicId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -52,6 +53,15 @@ pub enum Command {
         target: Option<Vec<NodeId>>,
         may_change_factor: bool,
     },
+    /// With whether it is to exist.
+    SetAcl(Arc<Acl>, bool),
+    SetUser {
+        name: String,
+        credentials: Vec<(ScramHash, Option<Credential>)>,
+        /// Nothing happens if the cluster has ever had a user.
+        is_first: bool,
+    },
+    SetQuotas(QuotaEntity, Vec<(Traffic, Option<u64>)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

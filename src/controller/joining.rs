@@ -12,12 +12,14 @@ use tokio::time::timeout;
 
 use super::command::{Command, Registration, Restart};
 use super::messages::{Answer, Request};
+use super::peers::ON_BROKER_LISTENER;
 use super::quorum::QuorumError;
 use super::rejection::Rejection;
 use super::service::{Controller, unexpected};
 use crate::metadata::Image;
+use crate::security::new_credential;
 use crate::task::blocking;
-use crate::types::Endpoint;
+use crate::types::{Endpoint, ScramHash};
 
 /// How often a waiting node says why it waits.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -79,6 +81,17 @@ impl Controller {
             self.persist(|| self.ask(Request::Promote, PATIENCE)).await?;
         }
         Ok(())
+    }
+
+    /// Creates the user that the settings give, unless the cluster has ever had one.
+    pub async fn add_first_user(self: &Arc<Self>) -> Result<(), QuorumError> {
+        let wanted = self.setup.config.security.first_user.clone().filter(|_| !self.image().has_had_users());
+        let Some((name, password)) = wanted else { return Ok(()) };
+        let hash =
+            move || Ok::<_, QuorumError>(ScramHash::ALL.map(|it| (it, Some(new_credential(it, password.expose())))));
+        let command = Command::SetUser { name, credentials: blocking(hash).await?.into(), is_first: true };
+        let (offset, _) = self.persist(|| self.execute_one(command.clone(), PATIENCE)).await?;
+        self.persist(|| self.caught_up(offset)).await.map(drop)
     }
 
     /// Notes that all of the node's data is synced.
@@ -175,7 +188,11 @@ impl Controller {
             }
             // It loses its vote once, not with each attempt.
             let is_first = self.standing.lock().joined_term.is_none();
-            let request = Request::Join { start, address: self.reachable(own).to_string(), behind: behind && is_first };
+            let is_on_quorum_listener = self.directory.listed.contains_key(&self.id)
+                || own.listener == self.setup.config.security.quorum_listener;
+            let address =
+                format!("{}{}", if is_on_quorum_listener { "" } else { ON_BROKER_LISTENER }, self.reachable(own));
+            let request = Request::Join { start, address, behind: behind && is_first };
             let Answer::Joined { cluster, term, offset, your_start } = self.ask(request, PATIENCE).await? else {
                 return Err(unexpected());
             };

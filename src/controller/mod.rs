@@ -4,6 +4,7 @@
 mod active;
 mod brokers;
 mod change;
+mod clients;
 mod command;
 mod configs;
 mod contacts;
@@ -26,6 +27,7 @@ mod topics;
 
 pub use command::{Command, Edit, NewTopic, Outcome, Placement, Proposal, Resource, Restart};
 pub use messages::PeerRequest;
+pub use peers::Networks;
 pub use quorum::{Progress, QuorumError};
 pub use rejection::Rejection;
 pub use service::{Controller, Setup};

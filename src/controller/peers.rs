@@ -17,11 +17,21 @@ use crate::types::{Endpoint, NodeId};
 
 const MAX_IDLE_CONNECTIONS: usize = 4;
 
+/// Starts the address of a node that has no controller listener, since the two may be secured differently.
+pub(super) const ON_BROKER_LISTENER: &str = "broker://";
+
+/// The ways to other nodes, each with the security of its listener.
+#[derive(Clone)]
+pub struct Networks {
+    pub quorum: Arc<dyn Network>,
+    pub brokers: Arc<dyn Network>,
+}
+
 /// Who this node is, and where the others are.
 pub struct Directory {
     pub id: NodeId,
     pub cluster: OnceLock<String>,
-    pub network: Arc<dyn Network>,
+    pub networks: Networks,
     /// The settings win over what a node says of itself.
     pub listed: BTreeMap<NodeId, Endpoint>,
     pub learned: Mutex<BTreeMap<NodeId, String>>,
@@ -37,7 +47,11 @@ impl Directory {
     }
 
     pub async fn connect(&self, address: &str) -> io::Result<Connection> {
-        Connection::open(&*self.network, address, format!("ottla-{}", self.id)).await
+        let (network, address) = match address.strip_prefix(ON_BROKER_LISTENER) {
+            Some(address) => (&self.networks.brokers, address),
+            None => (&self.networks.quorum, address),
+        };
+        Connection::open(&**network, address, format!("ottla-{}", self.id)).await
     }
 
     pub async fn call(

@@ -47,6 +47,8 @@ pub enum Rejection {
     UnknownVoter(NodeId),
     #[error("{0}")]
     Invalid(String),
+    #[error("A cluster may have at most {0} {1}.")]
+    TooMany(usize, String),
 }
 
 impl Rejection {

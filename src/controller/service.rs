@@ -17,14 +17,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::command::{Command, Outcome, Restart};
 use super::contacts::Contacts;
 use super::messages::{Answer, Body, PeerRequest, Request};
-use super::peers::{Directory, Peers};
+use super::peers::{Directory, Networks, Peers};
 use super::quorum::{Progress, Quorum, QuorumError, RaftRequest};
 use super::rejection::Rejection;
 use super::starts::Starts;
 use crate::config::Config;
 use crate::disk::Disk;
 use crate::metadata::Image;
-use crate::net::Network;
 use crate::task::blocking;
 use crate::types::{NodeId, ProducerId, Timestamp};
 
@@ -37,7 +36,7 @@ pub struct Setup {
     pub config: Arc<Config>,
     pub disk: Arc<dyn Disk>,
     pub root: PathBuf,
-    pub network: Arc<dyn Network>,
+    pub networks: Networks,
     /// The cluster that the data directory belongs to, unless it is new.
     pub cluster: Option<String>,
     /// The runtime for the quorum and for pings.
@@ -80,7 +79,7 @@ impl Controller {
         let directory = Arc::new(Directory {
             id,
             cluster: setup.cluster.clone().map(Into::into).unwrap_or_default(),
-            network: setup.network.clone(),
+            networks: setup.networks.clone(),
             listed: cluster.voters.clone(),
             learned: Mutex::new(BTreeMap::new()),
         });
@@ -122,6 +121,11 @@ impl Controller {
         tasks.spawn(controller.clone().keep_order());
         drop(tasks);
         Ok(controller)
+    }
+
+    /// It may be out of date until the node has joined.
+    pub fn image(&self) -> Arc<Image> {
+        self.quorum.image()
     }
 
     /// Each new image. Nothing that waits for the disk may hold it borrowed.

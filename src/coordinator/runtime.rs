@@ -17,6 +17,7 @@ pub fn partition_for(key: &str, partitions: usize) -> i32 {
     (hash.checked_abs().unwrap_or(0) as usize % partitions.max(1)) as i32
 }
 
+const CREATION_TIME: Duration = Duration::from_millis(500);
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 type Slot<M> = Arc<OnceCell<Arc<Shard<M>>>>;
@@ -48,9 +49,14 @@ impl<M: Machine> Coordinator<M> {
 
     /// The shard that holds `key`. Waits while it loads, which spares clients a retry.
     pub async fn shard(&self, key: &str) -> Result<Arc<Shard<M>>, Unavailable> {
-        let partitions =
-            self.replicas.hosted().named(self.topic).map_err(|_| Unavailable::NotCoordinator)?.partition_count();
-        self.load(partition_for(key, partitions)).await
+        let count = || self.replicas.hosted().named(self.topic).ok().map(|topic| topic.partition_count());
+        let mut partitions = count();
+        // Another node may have just created the topic and sent the client here. Some clients give up within 100 ms.
+        if partitions.is_none() && self.replicas.image().brokers().len() > 1 {
+            let created = self.replicas.wait_for(|image| image.topic_named(self.topic).is_some());
+            partitions = Box::pin(tokio::time::timeout(CREATION_TIME, created)).await.ok().and_then(|()| count());
+        }
+        self.load(partition_for(key, partitions.ok_or(Unavailable::NotCoordinator)?)).await
     }
 
     /// Every shard on this node, loaded.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use crate::assign::{Assignor, Range, RoundRobin, Sticky};
-use crate::config::{ConsumerTiming, GroupConfig};
+use crate::config::{AccessConfig, Config, ConsumerTiming, GroupConfig};
 use crate::metadata::Image;
+use crate::security::Authorizer;
 
 #[derive(Clone)]
 pub struct Environment {
     pub config: GroupConfig,
+    access: AccessConfig,
     /// The newest that a request has brought.
     pub image: Arc<Image>,
     /// Under the names that clients use. The first is the default.
@@ -16,7 +18,8 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn new(config: GroupConfig, image: Arc<Image>) -> Environment {
+    pub fn new(config: &Config, image: Arc<Image>) -> Environment {
+        let (config, access) = (config.groups.clone(), config.security.access.clone());
         let named = |name: &String| -> Arc<dyn Assignor> {
             match name.as_str() {
                 "range" => Arc::new(Range),
@@ -25,7 +28,12 @@ impl Environment {
             }
         };
         let assignors = config.assignors.iter().map(|name| (name.clone(), named(name))).collect();
-        Environment { config, image, assignors }
+        Environment { config, access, image, assignors }
+    }
+
+    /// `None` if there are no ACLs to obey.
+    pub(super) fn authorizer(&self) -> Option<Authorizer<'_>> {
+        self.access.has_acls.then(|| Authorizer { config: &self.access, acls: self.image.acls() })
     }
 
     pub(super) fn timing(&self, group: &str) -> ConsumerTiming {

@@ -21,6 +21,7 @@ pub enum GroupError {
     /// It was not one of these.
     UnsupportedAssignor(String),
     GroupFull,
+    TooManyGroups,
     /// An id is longer than a record can hold.
     IdTooLong,
     CommitTooLarge,

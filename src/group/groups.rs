@@ -16,7 +16,7 @@ use crate::config::GroupConfig;
 use crate::coordinator::{Machine, Now, Stored, Unreadable, Waiter};
 use crate::fields::{MAX_STRING_BYTES, Reader};
 use crate::metadata::Image;
-use crate::types::{PartitionId, ProducerId, Timestamp};
+use crate::types::{CONSUMER_OFFSETS_TOPIC, PartitionId, ProducerId, Timestamp};
 
 /// The most that one step may add to the log for offsets.
 const MAX_COMMIT_BYTES: usize = 16 << 20;
@@ -99,6 +99,13 @@ impl Groups {
         }
     }
 
+    /// Whether a request may bring the group about, if it does not exist.
+    fn check_room(&self, id: &str) -> Result<(), GroupError> {
+        let Environment { config, image, .. } = &self.environment;
+        let has_room = || self.groups.len() < image.share_of(config.max_groups, CONSUMER_OFFSETS_TOPIC);
+        (self.groups.contains_key(id) || has_room()).then_some(()).ok_or(GroupError::TooManyGroups)
+    }
+
     fn entry(&mut self, id: &str, now: Now) -> &mut Group {
         self.groups.entry(id.to_owned()).or_insert_with(|| Group {
             membership: Membership::new(id),
@@ -143,6 +150,7 @@ impl Groups {
                 return Err(GroupError::InvalidSessionTimeout);
             }
             if join.member_id.is_empty() {
+                self.check_room(id)?;
                 self.entry(id, step.now);
             }
             self.change(id, step, |membership, environment, step| membership.join(join, waiter, environment, step))
@@ -177,6 +185,7 @@ impl Groups {
             return Err(GroupError::UnsupportedAssignor(self.environment.config.assignors.join(", ")));
         }
         if beat.epoch == 0 {
+            self.check_room(id)?;
             self.entry(id, step.now);
         }
         let result = self.change(id, step, |it, environment, step| it.consumer_heartbeat(id, beat, environment, step));
@@ -232,11 +241,11 @@ impl Groups {
         let partitions = commits.iter().map(|it| PartitionId { topic: it.offset.topic_id, index: it.partition });
         match self.groups.get_mut(id).map(|group| &mut group.membership) {
             // A producer need not say which member it works for.
-            _ if transaction.is_some() && caller.generation < 0 && caller.member_id.is_empty() => {}
+            Some(_) if transaction.is_some() && caller.generation < 0 && caller.member_id.is_empty() => {}
             Some(Classic(group)) => group.allow_commit(caller, transaction.is_some(), step.now.instant)?,
             Some(Consumer(group)) => group.allow_commit(caller, partitions)?,
             None if caller.generation >= 0 => return Err(GroupError::UnknownGroup),
-            None => {}
+            None => self.check_room(id)?,
         }
         if commits.iter().map(|it| id.len() + it.topic.len() + it.offset.metadata.len() + 64).sum::<usize>()
             > MAX_COMMIT_BYTES

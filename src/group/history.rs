@@ -35,6 +35,8 @@ pub enum Event {
     Disconnected,
     ChangedSubscription,
     ChangedAssignors,
+    /// Its pattern finds other topics, since it may see others.
+    ChangedRights,
     /// For a reason of its own, such as having given partitions up.
     Rejoined,
 }
@@ -227,6 +229,7 @@ impl fmt::Display for Cause {
             Event::Disconnected => "disconnected",
             Event::ChangedSubscription => "changed its subscription",
             Event::ChangedAssignors => "changed its assignors",
+            Event::ChangedRights => "has other rights",
             Event::Rejoined => "rejoined",
         };
         write!(f, "{member:?} {event}")?;

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 
+use super::acls::Acls;
+use super::clients::{Credential, QuotaEntity, Traffic};
 use super::partition::PartitionState;
 use super::records::{Broker, Record, Topic};
 use super::version_1;
-use crate::types::{Endpoint, NodeId, PartitionId, ProducerId, StartId, TopicId};
+use crate::types::{Endpoint, NodeId, PartitionId, ProducerId, ScramHash, StartId, TopicId};
 
 /// A node removes the files of this many of the last deleted topics; older leftovers it only sets aside.
 const REMEMBERED_DELETIONS: usize = 10_000;
@@ -31,6 +33,10 @@ pub struct Image {
     default_min_isr: Option<usize>,
     group_overrides: imbl::OrdMap<String, BTreeMap<String, String>>,
     broker_overrides: imbl::OrdMap<Option<NodeId>, BTreeMap<String, String>>,
+    acls: Arc<Acls>,
+    credentials: imbl::OrdMap<(String, ScramHash), Arc<Credential>>,
+    has_had_users: bool,
+    quotas: imbl::OrdMap<(QuotaEntity, Traffic), u64>,
 }
 
 fn likeness(name: &str) -> String {
@@ -110,6 +116,28 @@ impl Image {
         self.group_overrides.keys()
     }
 
+    /// The same allocation for as long as they do not change.
+    pub fn acls(&self) -> &Arc<Acls> {
+        &self.acls
+    }
+
+    pub fn credentials(&self) -> &imbl::OrdMap<(String, ScramHash), Arc<Credential>> {
+        &self.credentials
+    }
+
+    pub fn credential(&self, user: &str, hash: ScramHash) -> Option<&Arc<Credential>> {
+        self.credentials.get(&(user.to_owned(), hash))
+    }
+
+    pub fn has_had_users(&self) -> bool {
+        self.has_had_users
+    }
+
+    /// In bytes a second.
+    pub fn quotas(&self) -> &imbl::OrdMap<(QuotaEntity, Traffic), u64> {
+        &self.quotas
+    }
+
     /// In name order.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.ids.values().filter_map(|id| self.topics.get(id))
@@ -117,6 +145,11 @@ impl Image {
 
     pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.get(&id)
+    }
+
+    /// What each partition of a topic gets of `total`.
+    pub fn share_of(&self, total: usize, topic: &str) -> usize {
+        total.div_ceil(self.topic_named(topic).map_or(1, |topic| topic.partitions.len().max(1)))
     }
 
     pub fn partition_named(&self, topic: &str, index: i32) -> Option<&PartitionState> {
@@ -233,6 +266,15 @@ impl Image {
                 }
             }
             Record::NextProducerId(id) => self.next_producer_id = *id,
+            Record::SetAcl(acl, exists) => Arc::make_mut(&mut self.acls).set(acl, *exists),
+            Record::SetCredential(user, hash, Some(credential)) => {
+                self.credentials.insert((user.clone(), *hash), Arc::new(credential.clone()));
+                self.has_had_users = true;
+            }
+            Record::SetCredential(user, hash, None) => drop(self.credentials.remove(&(user.clone(), *hash))),
+            Record::HasHadUsers => self.has_had_users = true,
+            Record::SetQuota(entity, traffic, Some(rate)) => _ = self.quotas.insert((entity.clone(), *traffic), *rate),
+            Record::SetQuota(entity, traffic, None) => _ = self.quotas.remove(&(entity.clone(), *traffic)),
         }
     }
 
@@ -247,6 +289,14 @@ impl Image {
         let groups = self.group_overrides.iter().map(|(id, it)| Record::SetGroupOverrides(id.clone(), it.clone()));
         let dynamic = self.broker_overrides.iter().map(|(id, it)| Record::SetBrokerOverrides(*id, it.clone()));
         let rest = [producers, Record::DefaultMinIsr(self.default_min_isr)].into_iter().chain(groups).chain(dynamic);
+        let acls = self.acls.iter().map(|acl| Record::SetAcl(acl.clone(), true));
+        let users = self
+            .credentials
+            .iter()
+            .map(|((user, hash), it)| Record::SetCredential(user.clone(), *hash, Some((**it).clone())));
+        let quotas =
+            self.quotas.iter().map(|((entity, traffic), it)| Record::SetQuota(entity.clone(), *traffic, Some(*it)));
+        let rest = rest.chain(acls).chain(users).chain(self.has_had_users.then_some(Record::HasHadUsers)).chain(quotas);
         cluster.into_iter().chain(starts).chain(brokers).chain(deleted).chain(topics).chain(rest).collect()
     }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::acls::Acl;
+use super::clients::{Credential, QuotaEntity, Traffic};
 use super::partition::PartitionState;
 use super::version_1;
-use crate::types::{Endpoint, NodeId, ProducerId, StartId, TopicId};
+use crate::types::{Endpoint, NodeId, ProducerId, ScramHash, StartId, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
@@ -63,4 +65,11 @@ pub enum Record {
     SetGroupOverrides(String, BTreeMap<String, String>),
     /// For one broker, or for all.
     SetBrokerOverrides(Option<NodeId>, BTreeMap<String, String>),
+    /// With whether it exists from now on.
+    SetAcl(Arc<Acl>, bool),
+    SetCredential(String, ScramHash, Option<Credential>),
+    /// Only in snapshots: a credential was set earlier.
+    HasHadUsers,
+    /// In bytes a second.
+    SetQuota(QuotaEntity, Traffic, Option<u64>),
 }

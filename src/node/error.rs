@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::controller::QuorumError;
 use crate::disk::frame::FileError;
+use crate::security::StoreError;
 use crate::server::BindError;
 use crate::storage::StorageFailed;
 use crate::types::NodeId;
@@ -27,6 +28,8 @@ pub enum NodeError {
     OtherNode { dir: PathBuf, stored: NodeId, configured: NodeId },
     #[error("the metadata log in {0:?} belongs to another cluster than the rest of the directory")]
     OtherCluster(PathBuf),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]

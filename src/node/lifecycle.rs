@@ -10,11 +10,13 @@ use tokio::task::JoinSet;
 use super::data_dir::DataDir;
 use super::error::NodeError;
 use crate::api::{self, Broker};
+use crate::client::Secured;
 use crate::config::Config;
-use crate::controller::{Controller, Restart, Setup};
+use crate::controller::{Controller, Networks, Restart, Setup};
 use crate::disk::{self, Disk, ReservingDisk};
 use crate::net::{Network, Tcp};
 use crate::replication::{Replicas, Upkeep};
+use crate::security::Gates;
 use crate::server::{self, Bound, Server};
 use crate::storage::{Durability, Storage, StorageOptions, Workers};
 use crate::task::{Lane, blocking};
@@ -58,6 +60,11 @@ impl Node {
         network: Arc<dyn Network>,
         listeners: Vec<Bound>,
     ) -> Result<Node, NodeError> {
+        let settings = config.clone();
+        let gates = blocking(move || Gates::open(&settings.security).map_err(NodeError::from)).await?;
+        let [quorum, brokers] = [&config.security.quorum_listener, &config.security.broker_listener].map(|listener| {
+            Arc::new(Secured { network: network.clone(), gate: gates.of(listener) }) as Arc<dyn Network>
+        });
         let reserve = std::path::absolute(config.log_dir.join("ottla.reserve"))?;
         let disk: Arc<dyn Disk> = Arc::new(ReservingDisk::new(disk, reserve, config.reserve_bytes));
         let (settings, files) = (config.clone(), disk.clone());
@@ -65,8 +72,10 @@ impl Node {
         let for_clients = listeners.iter().filter(|bound| !bound.for_controller);
         let endpoints: Vec<_> = for_clients.map(|bound| (bound.endpoint.clone(), bound.advertised.clone())).collect();
         let advertised: Vec<Endpoint> = endpoints.iter().map(|(_, advertised)| advertised.clone()).collect();
-        let for_peers =
-            listeners.iter().max_by_key(|it| (it.for_controller, it.endpoint.listener == config.cluster.peer_listener));
+        let for_peers = listeners.iter().max_by_key(|it| {
+            let name = &it.endpoint.listener;
+            (*name == config.cluster.quorum_listener, *name == config.cluster.peer_listener)
+        });
         let own = for_peers.map(|bound| bound.advertised.clone()).unwrap_or_default();
 
         let lane = Lane::new("quorum")?;
@@ -75,7 +84,7 @@ impl Node {
             config: config.clone(),
             disk: disk.clone(),
             root,
-            network: network.clone(),
+            networks: Networks { quorum, brokers: brokers.clone() },
             cluster,
             lane: lane.handle.clone(),
         };
@@ -85,10 +94,11 @@ impl Node {
         let descriptors =
             usize::try_from(disk::raise_open_file_limit()).unwrap_or(usize::MAX).saturating_sub(SPARE_FILES);
         let options = storage_options(&config, descriptors / 4);
-        let max_connections = config.max_connections.min(descriptors.saturating_sub(2 * options.max_open_files).max(1));
+        let max_connections =
+            config.limits.connections.min(descriptors.saturating_sub(2 * options.max_open_files).max(1));
         let (ready, broker) = watch::channel(None);
-        let served = Arc::new(api::Node { config: config.clone(), controller: controller.clone(), broker });
-        let server = Server::start(listeners, &served, max_connections, &lane.handle)?;
+        let served = Arc::new(api::Node::new(config.clone(), controller.clone(), broker));
+        let server = Server::start(listeners, &served, &gates, max_connections, &lane.handle)?;
 
         // Storage is recovered against metadata that is at least as new as anything that it has seen.
         let (image, restart) = controller.join(&own, &advertised).await?;
@@ -105,14 +115,15 @@ impl Node {
         })
         .await?;
         controller.settle().await?;
+        controller.add_first_user().await?;
 
         let mut brokering = None;
         if let Some(storage) = storage {
             let workers = Workers::spawn(storage.clone())?;
             let replicas = Arc::new(Replicas::new(config.clone(), storage, &image));
-            let upkeep = Upkeep::start(replicas.clone(), controller.clone(), network.clone());
+            let upkeep = Upkeep::start(replicas.clone(), controller.clone(), brokers.clone());
             replicas.wait_for(|image| image.is_active(config.node_id)).await;
-            let broker = Arc::new(Broker::new(config, controller.clone(), replicas, network, data_dir.folds_case));
+            let broker = Arc::new(Broker::new(config, controller.clone(), replicas, brokers, data_dir.folds_case));
             let (groups, transactions) = (broker.clone(), broker.clone());
             let mut coordinating = JoinSet::from_iter([broker.clone().end_transactions()]);
             coordinating.spawn(async move { groups.groups.follow_leadership().await });

@@ -10,6 +10,8 @@ pub enum PartitionError {
     Deleted,
     #[error("no topic has this id")]
     UnknownTopicId,
+    #[error("the reader has no right to the topic")]
+    Denied,
     #[error("this node does not lead the partition")]
     NotLeader,
     #[error("the request's leader epoch is out of date")]

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::error::PartitionError;
 use super::partition::Partition;
 use super::reading::{self, Detour, Offsets, Reader, Reading, Wanted};
-use super::replicas::{Replicas, TopicRef};
+use super::replicas::{Hosted, Replicas, TopicRef};
 use super::watch::Inbox;
 use crate::storage::Aborted;
 
@@ -24,6 +24,27 @@ pub struct FetchLimits {
     pub max_wait: Duration,
     pub min_bytes: usize,
     pub max_bytes: usize,
+}
+
+/// Where a fetch reads, and for whom.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub replicas: &'a Replicas,
+    pub reader: &'a Reader,
+    /// By a topic's name.
+    pub may_read: &'a (dyn Fn(&str) -> bool + Sync),
+}
+
+impl Source<'_> {
+    fn look(&self, hosted: &Hosted, entry: &Entry) -> Result<Reading, PartitionError> {
+        let topic = hosted.topic(&entry.topic);
+        let name = match &entry.topic {
+            TopicRef::Name(name) => name,
+            TopicRef::Id(_) => &topic?.name,
+        };
+        (self.may_read)(name).then_some(()).ok_or(PartitionError::Denied)?;
+        self.reader.look(topic?.partition(entry.index)?, entry.wanted)
+    }
 }
 
 /// One partition's part of an answer.
@@ -103,15 +124,9 @@ impl FetchSession {
 
     /// Waits as `limits` allow, and returns the partitions that have records, an error, or offsets that the
     /// client has not heard. With `lasting`, the session is kept ready for another fetch.
-    pub async fn fetch(
-        &mut self,
-        replicas: &Replicas,
-        reader: &Reader,
-        limits: FetchLimits,
-        lasting: bool,
-    ) -> Vec<Fetched> {
-        let min_bytes = limits.min_bytes.min(limits.max_bytes);
-        let mut readings = self.read_due(replicas, reader, limits.max_bytes).await;
+    pub async fn fetch(&mut self, source: Source<'_>, limits: FetchLimits, lasting: bool) -> Vec<Fetched> {
+        let (reader, min_bytes) = (source.reader, limits.min_bytes.min(limits.max_bytes));
+        let mut readings = self.read_due(source, limits.max_bytes).await;
         let mut deadline = None;
         while !limits.max_wait.is_zero() && !self.slots.is_empty() && !self.is_enough(reader, &readings, min_bytes) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + limits.max_wait);
@@ -133,7 +148,7 @@ impl FetchSession {
                 }
             };
             if changed {
-                readings = self.read_due(replicas, reader, limits.max_bytes).await;
+                readings = self.read_due(source, limits.max_bytes).await;
             }
             if timed_out || Instant::now() >= deadline {
                 break;
@@ -171,17 +186,12 @@ impl FetchSession {
     }
 
     /// One reading for each due partition, in order.
-    async fn read_due(
-        &mut self,
-        replicas: &Replicas,
-        reader: &Reader,
-        max_bytes: usize,
-    ) -> Vec<Result<Reading, PartitionError>> {
+    async fn read_due(&mut self, source: Source<'_>, max_bytes: usize) -> Vec<Result<Reading, PartitionError>> {
         self.take_news();
         let reads = {
-            let hosted = replicas.hosted();
+            let hosted = source.replicas.hosted();
             let due = self.due.iter().filter_map(|&slot| self.entries[slot].as_ref());
-            due.map(|entry| reader.look(hosted.topic(&entry.topic)?.partition(entry.index)?, entry.wanted)).collect()
+            due.map(|entry| source.look(&hosted, entry)).collect()
         };
         reading::read_all(reads, max_bytes).await
     }

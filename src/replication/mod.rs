@@ -14,7 +14,7 @@ mod upkeep;
 mod watch;
 
 pub use error::PartitionError;
-pub use fetch_session::{FetchLimits, FetchSession, Fetched};
+pub use fetch_session::{FetchLimits, FetchSession, Fetched, Source};
 pub use lookup::OffsetQuery;
 pub use partition::{Partition, Receipt, WriteError};
 pub use reading::{Detour, Offsets, Reader, Wanted};

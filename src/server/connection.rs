@@ -7,13 +7,13 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::inbox::Inbox;
+use super::inbox::{Head, Inbox};
+use super::memory::{Memory, OWN_BYTES, REVIEW_INTERVAL, Share};
 use super::outbox::Outbox;
 use crate::api::{self, Client, Reply};
 use crate::wire::WireError;
@@ -49,6 +49,11 @@ struct Connection<'a, S> {
     client: &'a Client,
     inbox: Inbox,
     outbox: Outbox,
+    share: Share<'a>,
+    /// A request has needed the node's memory since the timer last looked.
+    had_large_request: bool,
+    /// The last one did.
+    last_was_large: bool,
     /// In request order, each with its request's size.
     replies: VecDeque<(Reply<'a>, usize)>,
     in_flight_bytes: usize,
@@ -56,24 +61,38 @@ struct Connection<'a, S> {
     exclusive: bool,
     phase: Phase,
     timer: Pin<&'a mut Sleep>,
+    login_deadline: Instant,
+    /// The client is over its quota.
+    paused_until: Option<Instant>,
     /// When the timer last found that bytes had moved, and whether more have since.
     last_active: Instant,
     active: bool,
     turn_bytes: usize,
 }
 
-pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, client: &Client, mut stopping: watch::Receiver<bool>) {
-    let timer = pin!(sleep(Duration::ZERO));
+pub async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    client: &Client,
+    memory: &Memory,
+    login_deadline: Instant,
+    mut stopping: watch::Receiver<bool>,
+) {
+    let (timer, Some(framing)) = (pin!(sleep(Duration::ZERO)), client.framing()) else { return };
     let mut connection = Connection {
         stream,
         client,
-        inbox: Inbox::new(client.node.config.max_request_bytes),
+        inbox: Inbox::new(framing),
         outbox: Outbox::default(),
+        share: Share::new(memory),
+        had_large_request: false,
+        last_was_large: false,
         replies: VecDeque::new(),
         in_flight_bytes: 0,
         exclusive: false,
         phase: Phase::Open,
         timer,
+        login_deadline,
+        paused_until: None,
         last_active: Instant::now(),
         active: true,
         turn_bytes: 0,
@@ -91,7 +110,8 @@ pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, client: &Client,
         });
         match event.await {
             Ok(Event::Frame) => connection.start_requests().await,
-            Ok(Event::Closed) => return,
+            // TLS says goodbye, if that takes no waiting.
+            Ok(Event::Closed) => return drop(connection.stream.shutdown().now_or_never()),
             Err(error) => return tracing::debug!("the connection from {} broke: {error}", client.address),
         }
         if connection.turn_bytes >= TURN_BYTES {
@@ -106,37 +126,45 @@ pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, client: &Client,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
-    /// The size of the next frame, if it is whole and may start now.
-    fn startable(&mut self) -> Option<usize> {
+    /// The next frame, unless no request could start now. So memory is taken only for a request that will use it.
+    fn head(&mut self) -> Option<Head> {
         let full = self.replies.len() >= MAX_IN_FLIGHT
             || self.in_flight_bytes >= MAX_IN_FLIGHT_BYTES
             || self.outbox.len() >= MAX_UNSENT_BYTES;
-        if self.phase == Phase::Closing || self.exclusive || full {
+        let is_paused = self.paused_until.is_some() && self.phase == Phase::Open;
+        if self.phase == Phase::Closing || self.exclusive || full || is_paused {
             return None;
         }
-        match self.inbox.peek() {
-            Ok(frame) => frame.filter(|frame| self.replies.is_empty() || api::overlaps(frame)).map(<[u8]>::len),
-            Err(error) => {
-                self.refuse(&error);
-                None
-            }
-        }
+        let head = self.inbox.head().inspect_err(|error| self.refuse(error)).ok()?;
+        head.filter(|_| self.replies.is_empty() || api::overlaps(self.inbox.bytes()))
+    }
+
+    fn has_memory_for(&mut self, head: Head) -> bool {
+        self.share.try_reserve(head.memory) || self.client.is_vital()
     }
 
     async fn start_requests(&mut self) {
         let mut wrote = false;
-        while let Some(size) = self.startable() {
-            let frame: Bytes = self.inbox.take(size);
+        while let Some(head) = self.head().filter(|head| head.is_whole && self.has_memory_for(*head)) {
+            let frame = self.inbox.take(head.size);
             let overlaps = api::overlaps(&frame);
             wrote |= overlaps;
             match api::start(self.client, frame).await {
                 Ok(Some(reply)) => {
-                    self.replies.push_back((reply, size));
-                    self.in_flight_bytes += size;
+                    self.replies.push_back((reply, head.size));
+                    self.in_flight_bytes += head.size;
                     self.exclusive = !overlaps;
                 }
                 Ok(None) => {}
                 Err(error) => self.refuse(&error),
+            }
+            self.last_was_large = head.memory > OWN_BYTES;
+            if self.last_was_large {
+                self.had_large_request = true;
+                self.share.start_afresh();
+            }
+            if !self.exclusive {
+                self.end_turn();
             }
         }
         if wrote {
@@ -144,34 +172,72 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         }
     }
 
+    /// A request has had its effect, and its frame is gone.
+    fn end_turn(&mut self) {
+        if self.share.is_in_the_way() {
+            self.give_memory_back();
+        }
+        if let Some(time) = self.client.take_pause() {
+            self.paused_until = Some(time);
+            self.wake_by(time);
+        }
+    }
+
+    fn give_memory_back(&mut self) {
+        self.inbox.shrink();
+        self.share.release();
+    }
+
     /// Collects answers and moves bytes, until a request may start or the connection is over.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Event>> {
         loop {
             self.collect_answers(context);
-            while !self.outbox.is_empty() {
-                let before = self.outbox.len();
-                let Poll::Ready(()) = self.outbox.poll_write(&mut self.stream, context)? else { break };
-                self.moved(before - self.outbox.len());
+            let written = self.outbox.poll_write(&mut self.stream, context)?;
+            if written > 0 {
+                self.moved(written);
             }
-            if self.startable().is_some() {
+            if !self.share.keep_answers(self.outbox.memory()) && !self.client.is_vital() {
+                self.refuse(&WireError::Stalled);
+                return Poll::Ready(Ok(Event::Closed));
+            }
+            if self.poll_frame(context)?.is_ready() {
                 return Poll::Ready(Ok(Event::Frame));
             }
-            while self.phase == Phase::Open && self.inbox.wants_more() {
-                match self.inbox.poll_read(&mut self.stream, context)? {
-                    Poll::Ready(0) => self.end(Phase::EndOfInput),
-                    Poll::Ready(read) => self.moved(read),
-                    Poll::Pending => break,
-                }
-                if self.startable().is_some() {
-                    return Poll::Ready(Ok(Event::Frame));
-                }
-            }
-            if self.phase != Phase::Open && self.replies.is_empty() && self.outbox.is_empty() {
+            if self.phase != Phase::Open && self.replies.is_empty() && self.outbox.is_sent() {
                 return Poll::Ready(Ok(Event::Closed));
+            }
+            if self.share.holds_any() {
+                self.wake_by(Instant::now() + REVIEW_INTERVAL);
             }
             std::task::ready!(self.timer.as_mut().poll(context));
             if !self.on_timer() {
                 return Poll::Ready(Ok(Event::Closed));
+            }
+        }
+    }
+
+    /// Reads until a request may start.
+    fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            let mut head = self.head();
+            if let Some(Head { memory, .. }) = head.filter(|head| !self.has_memory_for(*head)) {
+                if !self.share.is_waiting() {
+                    self.give_memory_back();
+                }
+                head.take_if(|_| self.share.poll_reserve(memory, context).is_pending());
+            } else {
+                self.share.stop_waiting();
+            }
+            if head.is_some_and(|head| head.is_whole) {
+                return Poll::Ready(Ok(()));
+            }
+            if self.phase != Phase::Open {
+                return Poll::Pending;
+            }
+            match std::task::ready!(self.inbox.poll_read(head.map_or(0, |head| head.size), &mut self.stream, context))?
+            {
+                0 => self.end(Phase::EndOfInput),
+                read => self.moved(read),
             }
         }
     }
@@ -181,7 +247,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             let Poll::Ready(answer) = reply.as_mut().poll(context) else { return };
             self.in_flight_bytes -= *size;
             self.replies.pop_front();
-            self.exclusive = false;
             match answer {
                 Ok(response) => self.outbox.push(response),
                 Err(error) => {
@@ -189,17 +254,28 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     self.refuse(&error);
                 }
             }
+            if std::mem::take(&mut self.exclusive) {
+                self.end_turn();
+                match self.client.framing() {
+                    Some(framing) => self.inbox.framing = framing,
+                    None => self.end(Phase::Closing),
+                }
+            }
         }
     }
 
     fn moved(&mut self, bytes: usize) {
         self.turn_bytes += bytes;
+        self.share.moved = self.share.moved.saturating_add(bytes);
         // The timer may have been set far ahead, for a connection that was quiet.
-        if !std::mem::replace(&mut self.active, true)
-            && self.phase == Phase::Open
-            && self.timer.deadline() > self.last_active + 2 * QUIET
-        {
-            self.timer.as_mut().reset(Instant::now() + QUIET);
+        if !std::mem::replace(&mut self.active, true) && self.timer.deadline() > self.last_active + 2 * QUIET {
+            self.wake_by(Instant::now() + QUIET);
+        }
+    }
+
+    fn wake_by(&mut self, time: Instant) {
+        if self.phase == Phase::Open && time < self.timer.deadline() {
+            self.timer.as_mut().reset(time);
         }
     }
 
@@ -209,16 +285,32 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             return false;
         }
         let (now, max_idle) = (Instant::now(), self.client.max_idle().unwrap_or(Duration::from_secs(1 << 30)));
-        // A client that waits for an answer is not idle.
-        if std::mem::take(&mut self.active) || !self.replies.is_empty() {
-            self.last_active = now;
-            self.timer.as_mut().reset(now + QUIET.min(max_idle / 2));
-            return true;
+        let is_in_use = (self.exclusive && self.last_was_large)
+            || self.inbox.head().is_ok_and(|head| head.is_some_and(|it| it.memory > OWN_BYTES));
+        let is_waiting = !self.replies.is_empty() || self.paused_until.is_some() || self.share.is_waiting();
+        if !is_in_use && self.share.holds_any() && (self.share.is_in_the_way() || !self.had_large_request) {
+            self.give_memory_back();
         }
-        self.inbox.shrink();
-        self.outbox.shrink();
-        self.replies.shrink_to_fit();
-        self.timer.as_mut().reset(self.last_active + max_idle);
+        self.had_large_request = false;
+        let login_deadline = (!self.client.is_admitted()).then_some(self.login_deadline);
+        let is_hoarding = self.share.is_hoarding(now) && !self.client.is_vital();
+        if is_hoarding || login_deadline.is_some_and(|time| time <= now) {
+            self.refuse(&if is_hoarding { WireError::Stalled } else { WireError::SlowLogin });
+            return false;
+        }
+        // A client that waits for this node is not idle.
+        if std::mem::take(&mut self.active) || is_waiting {
+            self.last_active = now;
+        }
+        self.paused_until.take_if(|time| *time <= now);
+        let mut next = self.last_active + QUIET.min(max_idle / 2);
+        if next <= now {
+            self.inbox.shrink();
+            self.outbox.shrink();
+            self.replies.shrink_to_fit();
+            next = self.last_active + max_idle;
+        }
+        self.timer.as_mut().reset(login_deadline.into_iter().chain(self.paused_until).fold(next, Instant::min));
         now < self.last_active + max_idle
     }
 
@@ -231,8 +323,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     fn refuse(&mut self, error: &WireError) {
-        // These two have reasons that the node has logged.
-        if !matches!(error, WireError::NotStarted | WireError::CutOff) {
+        // These have reasons that the node has logged.
+        if !matches!(error, WireError::NotStarted | WireError::CutOff | WireError::LoginFailed) {
             tracing::warn!("closing the connection from {}: {error}", self.client.address);
         }
         self.end(Phase::Closing);

@@ -4,6 +4,7 @@ mod bind;
 mod connection;
 mod inbox;
 mod listener;
+mod memory;
 mod outbox;
 
 pub use bind::{BindError, Bound, bind_all};

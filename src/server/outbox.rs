@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 
+use super::memory::OWN_BYTES;
 use crate::wire::Response;
 
 const SLICES_PER_WRITE: usize = 64;
@@ -18,6 +19,10 @@ pub struct Outbox {
     chunks: VecDeque<Bytes>,
     tail: BytesMut,
     len: usize,
+    /// How much has been copied in since it was last empty.
+    copied: usize,
+    /// TLS holds bytes that it has taken.
+    needs_flush: bool,
 }
 
 impl Outbox {
@@ -25,24 +30,49 @@ impl Outbox {
         self.len
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
+    pub fn is_sent(&self) -> bool {
+        self.len == 0 && !self.needs_flush
+    }
+
+    /// What it keeps alive. Mapped records do not count, since the kernel can take their pages back.
+    pub fn memory(&self) -> usize {
+        self.copied.min(self.len)
     }
 
     pub fn push(&mut self, Response { bytes, splices }: Response) {
         let mut copied = 0;
         self.len += bytes.len();
+        self.copied += bytes.len();
         for (at, records) in splices {
             self.tail.extend_from_slice(&bytes[copied..at]);
             self.len += records.len();
+            self.copied += if records.is_unique() { records.len() } else { 0 };
             self.chunks.extend([self.tail.split().freeze(), records]);
             copied = at;
         }
         self.tail.extend_from_slice(&bytes[copied..]);
     }
 
-    /// Writes once. There must be something to write.
+    /// Returns how much the stream has taken. If that is not all, it will wake the task.
     pub fn poll_write(
+        &mut self,
+        stream: &mut (impl AsyncWrite + Unpin),
+        context: &mut Context<'_>,
+    ) -> io::Result<usize> {
+        let before = self.len;
+        while self.len > 0 && self.poll_write_once(stream, context)?.is_ready() {
+            self.needs_flush = true;
+        }
+        if self.len == 0 {
+            self.needs_flush = self.needs_flush && Pin::new(stream).poll_flush(context)?.is_pending();
+            if std::mem::take(&mut self.copied) > OWN_BYTES {
+                self.shrink();
+            }
+        }
+        Ok(before - self.len)
+    }
+
+    fn poll_write_once(
         &mut self,
         stream: &mut (impl AsyncWrite + Unpin),
         context: &mut Context<'_>,
@@ -70,8 +100,8 @@ impl Outbox {
 
     /// Gives back the memory that a burst needed.
     pub fn shrink(&mut self) {
-        if self.is_empty() {
-            *self = Outbox::default();
+        if self.len == 0 {
+            (self.chunks, self.tail) = Default::default();
         }
     }
 }

@@ -5,7 +5,7 @@ use super::log::{Appended, Log, LogState};
 use super::options::LogOptions;
 use super::producers::{Fence, ProducerView};
 use crate::record::{Marker, Sequenced, ValidBatch};
-use crate::types::Offset;
+use crate::types::{Offset, ProducerId, Timestamp};
 
 /// What the writer of a transactional batch or a marker knows.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +29,10 @@ impl LogState {
         Err(AppendError::Unverified(fence))
     }
 
+    pub fn make_room_for(&mut self, producer: ProducerId, now: Timestamp) -> bool {
+        self.producers.make_room(producer, now, |it| self.transactions.open_of(it).is_some())
+    }
+
     pub fn check_marker(&self, marker: &Marker, proof: Proof) -> Result<(), AppendError> {
         let Marker { producer, .. } = *marker;
         self.producers.check_marker(marker)?;
@@ -50,6 +54,7 @@ impl Log {
         ValidBatch { header, body }: &ValidBatch,
         options: &LogOptions,
         proof: Proof,
+        now: Timestamp,
     ) -> Result<Option<Appended>, AppendError> {
         self.check_writable(state)?;
         if header.size() as u64 > options.segment_bytes {
@@ -58,6 +63,9 @@ impl Log {
         let Some(claim) = header.sequenced() else { return Ok(None) };
         if let Some(marker) = Marker::of(header, body) {
             return state.check_marker(&marker, proof).map(|()| None);
+        }
+        if !state.make_room_for(claim.producer.id, now) {
+            return Err(AppendError::TooManyProducers);
         }
         let is_new = state.end().offset == Offset(0) && !options.recreated;
         let starts_at_zero = is_new || (proof.has_own_epoch && header.is_transactional());

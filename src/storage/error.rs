@@ -36,6 +36,8 @@ pub enum AppendError {
     LargerThanSegment { size: u64, limit: u64 },
     #[error("the broker's disk is full")]
     DiskFull,
+    #[error("the partition has too many producers that have written in the last ten minutes")]
+    TooManyProducers,
     #[error("producer {} sent epoch {} after epoch {current}", producer.id, producer.epoch)]
     StaleProducerEpoch { producer: Producer, current: i16 },
     #[error("a later transaction coordinator has written to this partition")]

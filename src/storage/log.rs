@@ -142,6 +142,8 @@ impl LogState {
         segment.summary.observe(header);
         (segment.summary.modified_at, segment.unsynced) = (now, true);
         self.epochs.observe(header.leader_epoch(), header.base_offset());
+        // A follower takes what it is given, but forgets as its leader does.
+        header.producer().map(|producer| self.make_room_for(producer.id, now));
         self.producers.observe(header, marker.as_ref(), now);
         self.transactions.observe(header, marker.as_ref(), at);
         // The replica that compacted it may have purged tombstones up to here.

@@ -11,6 +11,10 @@ use crate::types::{Offset, Producer, ProducerId, Timestamp};
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
 const MAX_AWAITED: usize = 1024;
+/// At this many, those are forgotten that have been silent for longer than clients retry.
+const MAX_PRODUCERS: usize = 50_000;
+const MIN_MEMORY_MS: i64 = 600_000;
+const CROWDED_SWEEP_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredBatch {
@@ -55,6 +59,8 @@ pub struct Producers {
     /// The lowest claim of each unknown producer whose batch has had to wait for its coordinator.
     #[serde(skip)]
     awaited: BTreeMap<ProducerId, Sequenced>,
+    #[serde(skip)]
+    swept_at: Timestamp,
 }
 
 impl Producers {
@@ -62,7 +68,7 @@ impl Producers {
         let known = all
             .into_iter()
             .map(|(id, (epoch, last_seen, batches))| (id, Known { epoch, last_seen, batches, marker: None }));
-        Producers { known: known.collect(), awaited: BTreeMap::new() }
+        Producers { known: known.collect(), ..Producers::default() }
     }
 
     fn current(&self, producer: Producer) -> Result<Option<&Known>, AppendError> {
@@ -171,6 +177,23 @@ impl Producers {
         self.known.retain(|id, known| known.last_seen >= last_seen_before || is_in_transaction(*id));
     }
 
+    /// Returns whether there is room for this producer, after making some if need be.
+    pub fn make_room(
+        &mut self,
+        id: ProducerId,
+        now: Timestamp,
+        is_in_transaction: impl Fn(ProducerId) -> bool,
+    ) -> bool {
+        if self.known.len() < MAX_PRODUCERS || self.known.contains_key(&id) {
+            return true;
+        }
+        if now.0.abs_diff(self.swept_at.0) >= CROWDED_SWEEP_MS as u64 {
+            self.swept_at = now;
+            self.expire(Timestamp(now.0.saturating_sub(MIN_MEMORY_MS)), is_in_transaction);
+        }
+        self.known.len() < MAX_PRODUCERS
+    }
+
     /// The offsets of each producer's last batch and last marker.
     pub fn latest_batches(&self) -> impl Iterator<Item = Offset> {
         self.known.values().flat_map(|known| {
@@ -234,6 +257,19 @@ mod tests {
         producers.expire(Timestamp(101), |_| false);
         assert_eq!(producers.check(PRODUCER.at(2), 1, false).unwrap(), None);
         assert_eq!(expected(&producers, 2, true), 0);
+    }
+
+    #[test]
+    fn a_crowded_partition_forgets_only_those_that_retry_no_more() {
+        let known = |id| (ProducerId(id), Known { last_seen: Timestamp(id), ..Known::default() });
+        let mut producers = Producers { known: (0..MAX_PRODUCERS as i64).map(known).collect(), ..Producers::default() };
+        let mut has_room = |id, now| producers.make_room(ProducerId(id), Timestamp(now), |it| it.0 == 0);
+        assert!(
+            has_room(5, MIN_MEMORY_MS)
+                && !has_room(-2, MIN_MEMORY_MS)
+                && has_room(-2, MIN_MEMORY_MS + CROWDED_SWEEP_MS)
+        );
+        assert_eq!(producers.known.keys().take(2).map(|id| id.0).collect::<Vec<_>>(), [0, CROWDED_SWEEP_MS]);
     }
 
     #[test]

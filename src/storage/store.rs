@@ -160,7 +160,7 @@ impl Storage {
     ) -> Result<(Appended, Ticket), AppendError> {
         self.commits.check()?;
         let mut state = log.state.lock();
-        if let Some(original) = log.admit(&mut state, &batch, options, proof)? {
+        if let Some(original) = log.admit(&mut state, &batch, options, proof, now)? {
             return Ok((original, Ticket(state.last_round)));
         }
         batch.header.stamp(state.end().offset, epoch);

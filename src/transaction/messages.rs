@@ -94,6 +94,7 @@ pub enum TransactionError {
     /// Ask again, with an id that has never been used.
     NeedsProducerId,
     InvalidId,
+    TooManyIds,
     InvalidTimeout,
     UnknownProducer,
     Fenced,

@@ -11,7 +11,8 @@ use crate::types::{Producer, ProducerId, Timestamp};
 
 use TransactionError::*;
 
-const CONFIG: TransactionConfig = TransactionConfig { max_timeout_ms: 60_000, id_expiration_ms: 100_000 };
+const CONFIG: TransactionConfig =
+    TransactionConfig { max_timeout_ms: 60_000, id_expiration_ms: 100_000, max_ids: 1000 };
 
 struct Sim {
     machine: Transactions,

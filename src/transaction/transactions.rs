@@ -98,6 +98,7 @@ impl Transactions {
 
     /// `waiter` is answered in this step or a later one. `fresh` is an unused producer id, if one was asked for.
     pub fn handle(&mut self, id: &str, request: Request, fresh: Option<ProducerId>, waiter: Waiter, step: &mut Step) {
+        let is_full = self.entries.len() >= self.config.max_ids;
         match (&request, self.entries.get_mut(id), fresh) {
             _ if id.is_empty() || id.len() > MAX_STRING_BYTES => step.reply(waiter, Err(TransactionError::InvalidId)),
             (Request::Init { timeout_ms, .. }, ..) if !(1..=self.config.max_timeout_ms).contains(timeout_ms) => {
@@ -111,6 +112,7 @@ impl Transactions {
                     step,
                 );
             }
+            (Request::Init { .. }, None, _) if is_full => step.reply(waiter, Err(TransactionError::TooManyIds)),
             (Request::Init { timeout_ms, .. }, None, Some(fresh)) => {
                 let mut entry = Entry::new(Transaction::new(fresh, *timeout_ms, step.now.wall));
                 entry.store(id, &self.config, step);

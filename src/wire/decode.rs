@@ -11,11 +11,11 @@ use super::error::{WireError, api_name};
 
 /// The longest array, and the most fields in a request. A Fetch of 100,000 partitions has 700,000.
 const MAX_ELEMENTS: usize = 128 << 10;
-const MAX_FIELDS: usize = 1 << 20;
+pub(super) const MAX_FIELDS: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 /// The requests in which a field of variable length may be other than text.
-const WITH_BYTES: [i16; 3] = [ProduceRequest::KEY, JoinGroupRequest::KEY, SyncGroupRequest::KEY];
+pub(super) const WITH_BYTES: [i16; 3] = [ProduceRequest::KEY, JoinGroupRequest::KEY, SyncGroupRequest::KEY];
 
 /// The start of every request header, which no version changes.
 #[derive(Clone, Copy, Debug)]

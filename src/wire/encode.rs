@@ -66,6 +66,10 @@ pub fn encode<R: Encodable + HeaderVersion>(envelope: Envelope, body: R) -> Resu
     response.finish()
 }
 
+pub fn encode_token(token: &[u8]) -> Result<Response, WireError> {
+    Response { bytes: [&[0; 4], token].concat(), splices: Vec::new() }.finish()
+}
+
 /// Like [`encode`], but splices large records in. A partition with records may have no tags.
 pub fn encode_fetch(envelope: Envelope, mut body: FetchResponse) -> Result<Response, WireError> {
     // Leader hints are tags, and rare.

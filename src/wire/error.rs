@@ -4,10 +4,22 @@
 pub enum WireError {
     #[error("it speaks HTTP, but this port speaks the Kafka protocol; use a Kafka client")]
     Http,
-    #[error("it starts a TLS handshake, but this listener is PLAINTEXT; set security.protocol=PLAINTEXT on the client")]
+    #[error("it starts a TLS handshake, but this listener has no TLS; check the client's security.protocol")]
     Tls,
-    #[error("it announced a request of {size} bytes, and socket.request.max.bytes is {limit}")]
-    TooLarge { size: u32, limit: usize },
+    #[error("it announced a request of {size} bytes, and {setting} is {limit}")]
+    TooLarge { size: u32, setting: &'static str, limit: usize },
+    #[error("it sent {0} without logging in; check the client's security.protocol and sasl.mechanism")]
+    NotLoggedIn(String),
+    #[error("its login has failed")]
+    LoginFailed,
+    #[error("it has not logged in within connections.max.handshake.ms")]
+    SlowLogin,
+    #[error("it has not logged in again within connections.max.reauth.ms")]
+    SessionExpired,
+    #[error("it speaks as a node, but {0} is not one on this listener; if it is, add it to super.users")]
+    NotANode(String),
+    #[error("it holds memory that others need, and is too slow to send or to read; see queued.max.request.bytes")]
+    Stalled,
     #[error("its request of {0} bytes is too short for a header")]
     TooShort(u32),
     #[error("it sent {api} version {version}, which this broker does not offer")]

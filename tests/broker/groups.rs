@@ -23,6 +23,7 @@ pub fn join_request(group: &str) -> JoinGroupRequest {
     request.with_session_timeout_ms(600_000).with_rebalance_timeout_ms(600_000)
 }
 
+#[derive(Clone)]
 pub struct Member {
     group: GroupId,
     pub id: StrBytes,

@@ -15,6 +15,7 @@ mod lifecycle;
 mod load;
 mod produce;
 mod recovery;
+mod security;
 mod server;
 mod tools;
 mod topics;

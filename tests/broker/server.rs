@@ -1,7 +1,7 @@
 //! Starting, settings, listeners and stopping.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -28,7 +28,7 @@ pub fn refusal(command: &mut Command) -> String {
 }
 
 fn advertised(address: &str) -> String {
-    let metadata = Connection::new(TcpStream::connect(address).unwrap()).call(&metadata_request(&[], false), 12);
+    let metadata = Connection::open(address, &Default::default()).unwrap().call(&metadata_request(&[], false), 12);
     format!("{}:{}", metadata.brokers[0].host, metadata.brokers[0].port)
 }
 
@@ -148,8 +148,8 @@ fn bad_settings_are_refused_by_name_before_anything_is_written() {
     let cases = [
         ("log.dirs=/a,/b", "exactly one data directory"),
         ("num.partitions=four\\nlines", "invalid value \"four\\nlines\" for num.partitions: expected a whole number"),
-        ("listeners=SSL://127.0.0.1:0", "cannot enforce SSL"),
-        ("sasl.enabled.mechanisms=PLAIN", "\"sasl.enabled.mechanisms\" is a security setting"),
+        ("listeners=SSL://127.0.0.1:0", "the listener SSL needs a certificate and its key in ssl.keystore.location"),
+        ("sasl.kerberos.service.name=kafka", "\"sasl.kerberos.service.name\" is a security setting"),
     ];
     for (setting, expected) in cases {
         let broker = Broker::prepare(Product::Ottla, &[setting]);

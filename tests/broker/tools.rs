@@ -11,14 +11,19 @@ use crate::support::process::{APACHE_KAFKA, Broker, Product};
 use crate::support::transactions::{NEW, Transactional};
 use crate::support::wire::consumer_heartbeat_request;
 
-/// Returns standard output and standard error.
-#[track_caller]
-pub fn run(program: &str, arguments: &str, input: &str) -> (String, String) {
+/// Returns whether it succeeded, with standard output and standard error.
+pub fn attempt(program: &str, arguments: &str, input: &str) -> (bool, String, String) {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
     let output = Command::new(program).args(arguments.split_whitespace()).stdin(file).output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{program} {arguments}:\n{out}{errors}");
+    (output.status.success(), out, errors)
+}
+
+#[track_caller]
+pub fn run(program: &str, arguments: &str, input: &str) -> (String, String) {
+    let (has_succeeded, out, errors) = attempt(program, arguments, input);
+    assert!(has_succeeded, "{program} {arguments}:\n{out}{errors}");
     (out, errors)
 }
 

@@ -49,7 +49,56 @@ fn every_advertised_version_works() {
     transactions(client, &mut advertised);
     settings_and_deletion(client, &mut advertised);
     operating(client, &mut advertised);
+    without_security(client, &mut advertised);
     assert!(advertised.0.is_empty() || broker.product == Product::Kafka, "untested: {:?}", advertised.0);
+}
+
+fn without_security(client: &mut Connection, advertised: &mut Advertised) {
+    use crate::security::{self, READ, TOPIC, any_acl, quotas};
+    let mut codes = Vec::new();
+    codes.extend(
+        advertised
+            .versions::<SaslHandshakeRequest>()
+            .map(|it| client.call(&SaslHandshakeRequest::default(), it).error_code),
+    );
+    codes.extend(
+        advertised
+            .versions::<SaslAuthenticateRequest>()
+            .map(|it| client.call(&SaslAuthenticateRequest::default(), it).error_code),
+    );
+    assert!(codes.drain(..).all(|code| error(code) == "IllegalSaslState"));
+    let create = CreateAclsRequest::default().with_creations(vec![security::acl("a", READ, TOPIC, "t")]);
+    let (describe, delete) =
+        (security::describe_acls_request(any_acl()), DeleteAclsRequest::default().with_filters(vec![any_acl()]));
+    codes.extend(advertised.versions::<CreateAclsRequest>().map(|it| client.call(&create, it).results[0].error_code));
+    codes.extend(advertised.versions::<DescribeAclsRequest>().map(|it| client.call(&describe, it).error_code));
+    codes.extend(
+        advertised.versions::<DeleteAclsRequest>().map(|it| client.call(&delete, it).filter_results[0].error_code),
+    );
+    assert!(codes.drain(..).all(|code| error(code) == "SecurityDisabled"));
+    let (user, quota) = (
+        security::set_password_request("a", 1, "x"),
+        quotas::set_quota_request(&[("user", Some("a"))], "producer_byte_rate", Some(1.0)),
+    );
+    codes.extend(
+        advertised
+            .versions::<AlterUserScramCredentialsRequest>()
+            .map(|it| client.call(&user, it).results[0].error_code),
+    );
+    codes.extend(
+        advertised
+            .versions::<DescribeUserScramCredentialsRequest>()
+            .map(|it| client.call(&DescribeUserScramCredentialsRequest::default(), it).error_code),
+    );
+    codes.extend(
+        advertised.versions::<AlterClientQuotasRequest>().map(|it| client.call(&quota, it).entries[0].error_code),
+    );
+    codes.extend(
+        advertised
+            .versions::<DescribeClientQuotasRequest>()
+            .map(|it| client.call(&DescribeClientQuotasRequest::default(), it).error_code),
+    );
+    assert_eq!(codes, [0; 6]);
 }
 
 fn cluster(client: &mut Connection, advertised: &mut Advertised) {

@@ -1,6 +1,5 @@
 //! Several broker processes that form one cluster.
 
-use std::net::TcpStream;
 use std::ops::{Index, IndexMut};
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -100,7 +99,8 @@ impl Cluster {
     ) -> T {
         let mut nodes = self.nodes.iter().filter(|node| node.is_running()).cycle();
         eventually(what, || {
-            read(Connection::new(TcpStream::connect(&nodes.next()?.address).ok()?).try_call(request, version).ok()?)
+            let node = nodes.next()?;
+            read(node.connect_as(&node.access).ok()?.try_call(request, version).ok()?)
         })
     }
 

@@ -3,10 +3,12 @@
 
 pub mod batches;
 pub mod cases;
+pub mod certificates;
 pub mod cluster;
 pub mod consumers;
 pub mod process;
 mod requests;
+mod stream;
 pub mod transactions;
 pub mod wire;
 

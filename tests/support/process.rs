@@ -1,8 +1,8 @@
 //! A real broker process: Ottla, or Apache Kafka from the same properties.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::net::{SocketAddr, TcpStream};
+use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use super::eventually;
-use super::wire::Connection;
+use super::wire::{Access, Connection};
 
 pub const APACHE_KAFKA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/apache-kafka");
 
@@ -22,10 +22,19 @@ pub enum Product {
     Kafka,
 }
 
+impl Product {
+    /// For a test that Apache Kafka passes too, which `OTTLA_TEST_KAFKA=1` confirms.
+    pub fn like_kafka() -> Product {
+        if std::env::var_os("OTTLA_TEST_KAFKA").is_some() { Product::Kafka } else { Product::Ottla }
+    }
+}
+
 pub struct Broker {
     pub product: Product,
     /// `host:port`, which survives restarts.
     pub address: String,
+    /// How `connect` gets in.
+    pub access: Access,
     pub home: TempDir,
     pub data: PathBuf,
     child: Option<Child>,
@@ -70,10 +79,8 @@ impl Broker {
         Broker::prepare(Product::Ottla, settings).started()
     }
 
-    /// For a test that Apache Kafka passes too, which `OTTLA_TEST_KAFKA=1` confirms.
     pub fn like_kafka(settings: &[&str]) -> Broker {
-        let product = if std::env::var_os("OTTLA_TEST_KAFKA").is_some() { Product::Kafka } else { Product::Ottla };
-        Broker::prepare(product, settings).started()
+        Broker::prepare(Product::like_kafka(), settings).started()
     }
 
     /// Writes the properties, but starts nothing.
@@ -87,7 +94,15 @@ impl Broker {
 
     pub fn with_properties(product: Product, address: String, base: &str, settings: &[&str]) -> Broker {
         let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let broker = Broker { product, address, data: home.path().join("data"), home, child: None, is_frozen: false };
+        let broker = Broker {
+            product,
+            address,
+            access: Access::default(),
+            data: home.path().join("data"),
+            home,
+            child: None,
+            is_frozen: false,
+        };
         broker.configure(&[&[base, &format!("log.dirs={}", broker.data.display())], settings].concat());
         broker
     }
@@ -150,13 +165,17 @@ impl Broker {
         let child = self.child.as_mut().unwrap();
         eventually("the broker answers", || {
             assert_eq!(child.try_wait().unwrap(), None, "the broker has exited");
-            let mut connection = Connection::new(TcpStream::connect(&self.address).ok()?);
+            let mut connection = Connection::open(&self.address, &self.access).ok()?;
             connection.try_call(&kafka_protocol::messages::ApiVersionsRequest::default(), 0).ok()
         });
     }
 
     pub fn connect(&self) -> Connection {
-        Connection::new(TcpStream::connect(&self.address).unwrap())
+        self.connect_as(&self.access).unwrap()
+    }
+
+    pub fn connect_as(&self, access: &Access) -> io::Result<Connection> {
+        Connection::open(&self.address, access)
     }
 
     pub fn pid(&self) -> u32 {

@@ -65,12 +65,16 @@ impl Transactional {
         .0
     }
 
-    /// `batch` has one record.
-    pub fn send(&mut self, client: &mut Connection, topic: &str, partition: i32, batch: &Bytes) -> i16 {
+    pub fn produce_request(&self, topic: &str, partition: i32, batch: &Bytes) -> ProduceRequest {
         let batch = batches::edited(&batches::sequenced(batch, self.id.0, self.epoch, self.sequence), |bytes| {
             bytes[22] |= 0x10
         });
-        let request = produce_request(topic, [(partition, batch)]).with_transactional_id(Some(text(&self.name)));
+        produce_request(topic, [(partition, batch)]).with_transactional_id(Some(text(&self.name)))
+    }
+
+    /// `batch` has one record.
+    pub fn send(&mut self, client: &mut Connection, topic: &str, partition: i32, batch: &Bytes) -> i16 {
+        let request = self.produce_request(topic, partition, batch);
         let (code, ()) =
             patiently(|| (client.call(&request, self.versions.0).responses[0].partition_responses[0].error_code, ()));
         self.sequence += i32::from(code == 0);

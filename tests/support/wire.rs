@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -14,6 +15,7 @@ use kafka_protocol::records::Record;
 use uuid::Uuid;
 
 pub use super::requests::*;
+use super::stream::Stream;
 use super::{PATIENCE, batches, eventually};
 
 /// A whole frame.
@@ -28,17 +30,37 @@ pub fn encode<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec
     frame
 }
 
+/// How to get past a listener.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub tls: Option<Arc<rustls::ClientConfig>>,
+    /// A user and a password, for PLAIN.
+    pub login: Option<(String, String)>,
+}
+
 pub struct Connection {
-    pub stream: TcpStream,
+    pub stream: Stream,
     input: BytesMut,
     sent: i32,
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream) -> Connection {
-        stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Connection { stream, input: BytesMut::new(), sent: 0 }
+    pub fn open(address: &str, access: &Access) -> io::Result<Connection> {
+        let socket = TcpStream::connect(address)?;
+        socket.set_nodelay(true).and_then(|()| socket.set_read_timeout(Some(PATIENCE)))?;
+        let mut connection =
+            Connection { stream: Stream::new(socket, access.tls.clone())?, input: BytesMut::new(), sent: 0 };
+        match &access.login {
+            Some((user, password)) if connection.log_in(user, password)?.error_code != 0 => {
+                Err(io::ErrorKind::PermissionDenied.into())
+            }
+            _ => Ok(connection),
+        }
+    }
+
+    pub fn log_in(&mut self, user: &str, password: &str) -> io::Result<SaslAuthenticateResponse> {
+        assert_eq!(self.try_call(&SaslHandshakeRequest::default().with_mechanism(text("PLAIN")), 1)?.error_code, 0);
+        self.try_call(&SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{password}").into()), 2)
     }
 
     /// Returns the correlation id.
@@ -47,13 +69,17 @@ impl Connection {
         self.stream.write_all(&encode(request, version, self.sent)).map(|()| self.sent)
     }
 
-    fn next_frame(&mut self) -> io::Result<Bytes> {
+    pub fn next_frame(&mut self) -> io::Result<Bytes> {
         let mut filled = self.input.len();
         loop {
             let size = self.input[..filled].first_chunk().map(|size| 4 + u32::from_be_bytes(*size) as usize);
             if let Some(size) = size.filter(|&size| size <= filled) {
                 self.input.truncate(filled);
                 return Ok(self.input.split_to(size).freeze());
+            }
+            // An answer in TLS would be read as a huge size.
+            if size.is_some_and(|size| size >> 24 == 0x15) {
+                return Err(io::ErrorKind::InvalidData.into());
             }
             self.input.resize(self.input.len().max(size.unwrap_or(0)).max(filled + 1024), 0);
             match self.stream.read(&mut self.input[filled..])? {

@@ -185,8 +185,9 @@ impl ConsumerGroup {
     fn assign(&mut self, environment: &Environment, step: &mut Step) {
         let matched = self.subscriptions.resolve(&environment.image);
         let topics = &self.subscriptions.topics;
-        let members = self.members.iter().map(|(id, Member { profile, target, .. })| {
+        let members = self.members.iter().map(|(id, member @ Member { profile, target, .. })| {
             let by_pattern = profile.pattern.iter().filter_map(|pattern| matched.get(pattern)).flatten().copied();
+            let by_pattern = by_pattern.filter(|topic| member.may_see(topic, environment));
             assign::Member {
                 id,
                 instance_id: profile.instance_id.as_deref(),

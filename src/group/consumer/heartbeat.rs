@@ -9,6 +9,7 @@ use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::Event;
 use crate::group::messages::Step;
+use crate::security::Identity;
 use crate::types::TopicId;
 
 /// The interval of a member that waits for a partition, or has one to give up.
@@ -24,6 +25,7 @@ pub struct Beat<'a> {
     pub rack: Option<&'a str>,
     pub client_id: &'a str,
     pub client_host: &'a str,
+    pub identity: Option<&'a Identity>,
     pub rebalance_timeout: Option<Duration>,
     /// Sorted.
     pub topics: Option<Vec<&'a str>>,
@@ -103,6 +105,7 @@ impl ConsumerGroup {
             let changed = beat.has_news().then(|| beat.applied_to(&member.profile)).filter(|it| *it != member.profile);
             changed.map_or(Ok(()), |profile| self.seat(id, None, profile, None, environment, step))?;
         }
+        beat.identity.into_iter().for_each(|identity| self.review_sight(id, identity, environment, step));
         self.advance(environment, step);
         let has_changed = self.reconcile(id, beat.epoch, beat.owned.as_ref(), environment, step);
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
+use super::sight::Sight;
 use crate::group::embedded::Named;
 use crate::group::history::{Text, text};
 use crate::group::messages::Protocol;
@@ -84,12 +85,14 @@ pub struct Member {
     /// When it is dropped unless it has revoked, or on the classic protocol rejoined or synced.
     pub must_act_by: Option<Instant>,
     pub awaits_sync: bool,
+    /// Only with a pattern, under ACLs. It is not stored, so a new coordinator waits for a heartbeat.
+    pub sight: Option<Box<Sight>>,
 }
 
 impl Member {
     pub fn new(now: Instant) -> Member {
         let (profile, size, target, current) = Default::default();
-        Member { profile, size, target, current, expires: now, must_act_by: None, awaits_sync: false }
+        Member { profile, size, target, current, expires: now, must_act_by: None, awaits_sync: false, sight: None }
     }
 
     pub fn is_classic(&self) -> bool {

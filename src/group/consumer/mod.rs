@@ -7,6 +7,7 @@ mod heartbeat;
 mod member;
 mod migration;
 mod records;
+mod sight;
 mod subscriptions;
 mod view;
 

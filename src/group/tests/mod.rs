@@ -83,7 +83,7 @@ impl Sim {
         let mut sources = Sources::default();
         sources.set("group.consumer.session.timeout.ms", &format!("{SESSION}000"));
         settings.iter().for_each(|setting| _ = sources.assignment(setting).unwrap());
-        let environment = Environment::new(Config::new(&sources).unwrap().groups, Arc::default());
+        let environment = Environment::new(&Config::new(&sources).unwrap(), Arc::default());
         let (groups, now) = (Groups::new(environment.clone()), Now { instant: Instant::now(), wall: Timestamp(0) });
         let mut sim = Sim { groups, environment, now, log: Vec::new(), replies: HashMap::new(), requests: 0 };
         sim.set_topic(TOPIC, "t", 4);

@@ -81,7 +81,8 @@ fn a_node_that_is_only_a_controller_holds_no_partition_and_serves_no_client() {
     });
     assert_eq!(cluster.quorum().1, [1, 2, 3]);
     assert!(
-        Connection::new(TcpStream::connect(&cluster.voters[0]).unwrap())
+        Connection::open(&cluster.voters[0], &Default::default())
+            .unwrap()
             .try_call(&ApiVersionsRequest::default(), 0)
             .is_err()
     );
@@ -218,7 +219,7 @@ fn one_command_starts_a_local_cluster() {
             let metadata = process.connect().call(&metadata_request(&["t"], true), 12);
             let partition = metadata.topics[0].partitions.first().filter(|it| it.isr_nodes.len() == 3)?;
             let mut client =
-                Connection::new(TcpStream::connect((&*host, first + partition.leader_id.0 as u16 - 1)).unwrap());
+                Connection::open((&*host, first + partition.leader_id.0 as u16 - 1), &Default::default()).unwrap();
             let answer = client.produce("t", 0, crate::support::batches::sequenced(&batch(["x"]), 1, 0, offset));
             (answer.error_code == 0).then(|| assert_eq!(answer.base_offset, i64::from(offset)))
         });

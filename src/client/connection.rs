@@ -1,15 +1,11 @@
-//! A small Kafka client: one connection, one request at a time. Nodes reach each other through it.
+//! One connection, with one request at a time.
 
-use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -29,50 +25,21 @@ pub struct Connection {
     input: BytesMut,
 }
 
-/// Connections to other nodes, for requests that may be many at a time.
-pub struct Pool {
-    network: Arc<dyn Network>,
-    client_id: String,
-    idle: Mutex<BTreeMap<String, Vec<Connection>>>,
-}
-
-impl Pool {
-    pub fn new(network: Arc<dyn Network>, client_id: String) -> Pool {
-        Pool { network, client_id, idle: Mutex::default() }
-    }
-
-    pub async fn call<R: Request>(
-        &self,
-        address: &str,
-        request: &R,
-        version: i16,
-        timeout: Duration,
-    ) -> io::Result<R::Response> {
-        const MAX_IDLE: usize = 32;
-        let call = async {
-            let mut idle = std::iter::from_fn(|| self.idle.lock().get_mut(address)?.pop());
-            let mut connection = match idle.find_map(|mut it| (!it.is_closed()).then_some(it)) {
-                Some(connection) => connection,
-                None => Connection::open(&*self.network, address, self.client_id.clone()).await?,
-            };
-            let response = connection.call(request, version).await?;
-            let mut idle = self.idle.lock();
-            let idle = idle.entry(address.to_owned()).or_default();
-            idle.extend((idle.len() < MAX_IDLE).then_some(connection));
-            Ok(response)
-        };
-        tokio::time::timeout(timeout, call).await?
-    }
-}
-
 fn invalid(cause: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
 impl Connection {
     pub async fn open(network: &dyn Network, address: &str, client_id: String) -> io::Result<Connection> {
-        let socket = network.connect(address).await?;
-        Ok(Connection { socket, client_id: client_id.into(), correlation_id: 0, input: BytesMut::new() })
+        Ok(Connection::over(network.connect(address).await?, client_id))
+    }
+
+    pub(super) fn over(socket: Socket, client_id: String) -> Connection {
+        Connection { socket, client_id: client_id.into(), correlation_id: 0, input: BytesMut::new() }
+    }
+
+    pub(super) fn into_socket(self) -> Socket {
+        self.socket
     }
 
     pub async fn call<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
@@ -111,6 +78,7 @@ impl Connection {
         let size = i32::try_from(frame.len() - 4).map_err(invalid)?;
         frame[..4].copy_from_slice(&size.to_be_bytes());
         self.socket.write_all(&frame).await?;
+        self.socket.flush().await?;
         let mut answer = loop {
             let size = self.input.first_chunk().map_or(4, |size| 4 + u32::from_be_bytes(*size) as usize);
             if self.input.len() >= size {

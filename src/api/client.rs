@@ -1,0 +1,200 @@
+//! One connection as the handlers see it, and what they ask of it besides sending answers.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::protocol::{Request, StrBytes};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, timeout};
+
+use super::broker::Broker;
+use super::fetch_sessions::FetchSessions;
+use super::presence::Spoken;
+use crate::config::Config;
+use crate::controller::Controller;
+use crate::metadata::{self, Image};
+use crate::security::{Exchange, Gate, Identity, Principal};
+use crate::types::{Endpoint, Mechanism};
+use crate::wire::{self, Framing, WireError};
+
+const START_TIME: Duration = Duration::from_secs(10);
+const FOLLOWER_MAX_IDLE: Duration = Duration::from_secs(5);
+/// A flood of logins may take this many threads.
+const PASSWORD_HASHERS: usize = 2;
+
+/// What a node offers from the moment that it listens.
+pub struct Node {
+    pub config: Arc<Config>,
+    pub(super) controller: Arc<Controller>,
+    /// Once the node has joined its cluster and recovered its data. Until then it may not know the ACLs.
+    broker: watch::Receiver<Option<Arc<Broker>>>,
+    /// For clients, and for the controller's listener.
+    pub(super) hashers: [Semaphore; 2],
+}
+
+impl Node {
+    pub fn new(config: Arc<Config>, controller: Arc<Controller>, broker: watch::Receiver<Option<Arc<Broker>>>) -> Node {
+        Node { config, controller, broker, hashers: [(); 2].map(|()| Semaphore::new(PASSWORD_HASHERS)) }
+    }
+}
+
+/// A listener, as its connections know it.
+#[derive(Clone)]
+pub struct Entrance {
+    pub node: Arc<Node>,
+    pub gate: Arc<Gate>,
+    /// It serves only other nodes.
+    pub for_controller: bool,
+}
+
+/// How far a connection to a SASL listener has got.
+#[derive(Default)]
+pub(super) enum Stage {
+    #[default]
+    Start,
+    Exchanging {
+        exchange: Box<Exchange>,
+        /// After a handshake of version 0, tokens come without a request around them.
+        is_bare: bool,
+    },
+    LoggedIn {
+        mechanism: Mechanism,
+        expires: Option<Instant>,
+    },
+    Failed,
+}
+
+pub struct Client {
+    pub entrance: Entrance,
+    pub address: SocketAddr,
+    /// The address that the client reached.
+    local_address: SocketAddr,
+    broker: OnceLock<Arc<Broker>>,
+    /// By its certificate, or else anonymous.
+    presented: Identity,
+    pub(super) logged_in: OnceLock<Identity>,
+    pub(super) stage: Mutex<Stage>,
+    pub(super) logged_denials: AtomicU8,
+    has_pause: AtomicBool,
+    pause: Mutex<Option<Instant>>,
+    pub(super) fetch_sessions: Mutex<FetchSessions>,
+    pub(super) is_follower: AtomicBool,
+    /// It has been told that this node does not lead a partition.
+    pub(super) seeks_leader: AtomicBool,
+    pub(super) members: Spoken,
+}
+
+impl Client {
+    pub fn new(entrance: Entrance, principal: Principal, address: SocketAddr, local_address: SocketAddr) -> Client {
+        Client {
+            entrance,
+            address,
+            local_address,
+            broker: OnceLock::new(),
+            presented: Identity { principal, address: address.ip() },
+            logged_in: OnceLock::new(),
+            stage: Mutex::default(),
+            logged_denials: AtomicU8::new(0),
+            has_pause: AtomicBool::new(false),
+            pause: Mutex::new(None),
+            fetch_sessions: Mutex::default(),
+            is_follower: AtomicBool::new(false),
+            seeks_leader: AtomicBool::new(false),
+            members: Spoken::default(),
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.entrance.node.config
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        self.logged_in.get().unwrap_or(&self.presented)
+    }
+
+    /// Whether it is past all the authentication that its listener has.
+    pub fn is_admitted(&self) -> bool {
+        self.entrance.gate.sasl.is_none() || self.logged_in.get().is_some()
+    }
+
+    /// What it may send next, or `None` if the connection is to end. Only a request that does not overlap changes it.
+    pub fn framing(&self) -> Option<Framing> {
+        let (config, anonymous) = (self.config(), self.config().security.max_anonymous_request_bytes);
+        match *self.stage.lock() {
+            Stage::Failed => None,
+            Stage::Exchanging { is_bare: true, .. } => Some(Framing::Token(anonymous)),
+            _ if self.is_admitted() => Some(Framing::Request(config.limits.request_bytes)),
+            _ => Some(Framing::Anonymous(anonymous)),
+        }
+    }
+
+    /// An early client waits for the node to start, but not for so long that it does not try another.
+    pub(super) async fn broker(&self, api_key: i16) -> Result<&Broker, WireError> {
+        if let Some(broker) = self.broker.get() {
+            // Clients ask the broker that they use most. Only a closed connection makes them ask one that knows better.
+            let would_mislead = api_key == MetadataRequest::KEY
+                && self.seeks_leader.load(Ordering::Relaxed)
+                && broker.replicas.is_cut_off();
+            return if would_mislead { Err(WireError::CutOff) } else { Ok(broker) };
+        }
+        if self.entrance.for_controller {
+            return Err(WireError::ControllerListener(wire::api_name(api_key)));
+        }
+        let mut starting = self.entrance.node.broker.clone();
+        let started = Box::pin(timeout(START_TIME, starting.wait_for(Option::is_some))).await;
+        let broker = started.ok().and_then(|broker| broker.ok()?.clone()).ok_or(WireError::NotStarted)?;
+        Ok(self.broker.get_or_init(|| broker))
+    }
+
+    /// How long the connection may be silent. An answer that a follower does not take may be in the way of a truncation.
+    pub fn max_idle(&self) -> Option<Duration> {
+        if self.is_follower.load(Ordering::Relaxed) { Some(FOLLOWER_MAX_IDLE) } else { self.config().limits.idle }
+    }
+
+    /// Whether the cluster depends on it, so that it must not wait for memory behind clients.
+    pub fn is_vital(&self) -> bool {
+        self.is_follower.load(Ordering::Relaxed) || (self.entrance.for_controller && self.is_node())
+    }
+
+    /// No further request is to start before then.
+    pub(super) fn pause_until(&self, time: Instant) {
+        *self.pause.lock() = Some(time);
+        self.has_pause.store(true, Ordering::Relaxed);
+    }
+
+    pub fn take_pause(&self) -> Option<Instant> {
+        self.has_pause.load(Ordering::Relaxed).then(|| self.has_pause.store(false, Ordering::Relaxed))?;
+        self.pause.lock().take()
+    }
+
+    /// Starts committing what this client's requests have appended. Called once for a burst of them.
+    pub fn submit(&self) {
+        self.broker.get().inspect(|broker| broker.replicas.storage.submit());
+    }
+
+    /// The connection has ended, and not because the node is stopping.
+    pub async fn disconnect(&self) {
+        let Some(broker) = self.broker.get() else { return };
+        for (group, member) in broker.presence.leave(&self.members) {
+            // If the group has moved or the member has left, there is nothing to do.
+            let _ = broker.with_group(&group, |groups, step| groups.disconnect(&group, &member, step)).await;
+        }
+    }
+
+    pub(super) fn is_on(&self, listener: &str) -> bool {
+        self.entrance.gate.listener == listener
+    }
+
+    /// The host and port at which this client can reach `broker`.
+    pub(super) fn route_to(&self, image: &Image, broker: &metadata::Broker) -> Option<(StrBytes, i32)> {
+        let Endpoint { host, port, .. } = broker.endpoints.iter().find(|it| self.is_on(&it.listener))?;
+        // Every node must give a client the same address for a broker.
+        let in_cluster = Some(&broker.peer.host).filter(|_| image.brokers().len() > 1);
+        let host = [host].into_iter().chain(in_cluster).find(|host| !host.is_empty()).cloned();
+        Some((host.unwrap_or_else(|| self.local_address.ip().to_canonical().to_string()).into(), (*port).into()))
+    }
+}

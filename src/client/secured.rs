@@ -1,0 +1,54 @@
+//! A network whose connections have been through the TLS and SASL of one listener.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+
+use super::connection::Connection;
+use crate::config::Login;
+use crate::net::{Network, Socket};
+use crate::security::{Gate, Supplicant};
+use crate::task::blocking;
+
+pub struct Secured {
+    pub network: Arc<dyn Network>,
+    pub gate: Arc<Gate>,
+}
+
+fn denied(cause: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, cause.to_string())
+}
+
+async fn log_in(socket: Socket, login: &Login) -> io::Result<Socket> {
+    let (mut connection, mechanism) = (Connection::over(socket, "ottla".to_owned()), login.mechanism.name());
+    if connection.call(&SaslHandshakeRequest::default().with_mechanism(mechanism.into()), 1).await?.error_code != 0 {
+        return Err(denied(format!("it does not offer {mechanism}")));
+    }
+    let mut supplicant = Supplicant::new(login.clone());
+    let mut next = Some(supplicant.first());
+    while let Some(token) = next {
+        let answer = connection.call(&SaslAuthenticateRequest::default().with_auth_bytes(token.into()), 2).await?;
+        if answer.error_code != 0 {
+            return Err(denied(format!("it does not accept the password of {:?} in sasl.jaas.config", login.user)));
+        }
+        let step = move || supplicant.step(&answer.auth_bytes).map(|next| (supplicant, next)).map_err(denied);
+        (supplicant, next) = blocking(step).await?;
+    }
+    Ok(connection.into_socket())
+}
+
+impl Network for Secured {
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Socket>> {
+        Box::pin(async move {
+            let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
+            let socket = self.gate.connect(self.network.connect(address).await?, host).await?;
+            match self.gate.sasl.as_ref().map(|sasl| sasl.login.as_ref()) {
+                None => Ok(socket),
+                Some(Some(login)) => log_in(socket, login).await,
+                Some(None) => Err(denied("this node has no username and password in sasl.jaas.config")),
+            }
+        })
+    }
+}
