@@ -1,7 +1,6 @@
 //! How long three nodes take no writes after a fault, as seen by a client that retries at once.
 
 use std::collections::BTreeMap;
-use std::net::TcpStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
@@ -64,7 +63,7 @@ type Progress = Mutex<Vec<(Instant, Instant, Duration)>>;
 impl Prober<'_> {
     fn call<R: Request>(&mut self, request: &R) -> Option<R::Response> {
         let mut connection =
-            self.connection.take().or_else(|| TcpStream::connect(self.address).ok().map(Connection::new))?;
+            self.connection.take().or_else(|| Connection::open(self.address, &Default::default()).ok())?;
         connection.stream.set_read_timeout(Some(self.timeout)).unwrap();
         connection.try_call(request, BY_NAME).ok().inspect(|_| self.connection = Some(connection))
     }

@@ -26,9 +26,8 @@ impl Client {
         let (entrance, who, image) = (&self.entrance, self.identity(), self.entrance.node.controller.image());
         let authorizer = Authorizer { config: &self.config().security.access, acls: image.acls() };
         let has_acls = authorizer.config.has_acls;
-        // Where ACLs hold back anonymous clients, being anonymous proves nothing.
         let is_alike = entrance.gate.own_principal().is_some_and(|own| own == who.principal)
-            && (!has_acls || entrance.for_controller || !who.principal.is_anonymous());
+            && (!who.principal.is_anonymous() || entrance.gate.trusts_anonymous);
         (entrance.gate.is_for_nodes && self.is_admitted())
             && (is_alike
                 || authorizer.is_super_user(&who.principal)
@@ -94,12 +93,8 @@ impl Call<'_> {
         if self.may(operation, Cluster, CLUSTER) { Ok(()) } else { self.check(operation, Topic, name) }
     }
 
-    /// For what nodes send, and a tool may send too.
     pub(super) fn check_node(&self) -> Result<(), Refusal> {
-        if self.may(ClusterAction, Cluster, CLUSTER) || self.client.is_node() {
-            return Ok(());
-        }
-        Err(self.deny(ClusterAction, Cluster, CLUSTER))
+        if self.client.is_node() { Ok(()) } else { Err(self.deny(ClusterAction, Cluster, CLUSTER)) }
     }
 
     #[cold]

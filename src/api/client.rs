@@ -8,7 +8,7 @@ use std::time::Duration;
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
 use super::broker::Broker;
@@ -79,6 +79,8 @@ pub struct Client {
     pub(super) logged_in: OnceLock<Identity>,
     pub(super) stage: Mutex<Stage>,
     pub(super) logged_denials: AtomicU8,
+    pub(super) is_short_of_memory: AtomicBool,
+    pub(super) hurry: Notify,
     has_pause: AtomicBool,
     pause: Mutex<Option<Instant>>,
     pub(super) fetch_sessions: Mutex<FetchSessions>,
@@ -99,6 +101,8 @@ impl Client {
             logged_in: OnceLock::new(),
             stage: Mutex::default(),
             logged_denials: AtomicU8::new(0),
+            is_short_of_memory: AtomicBool::new(false),
+            hurry: Notify::new(),
             has_pause: AtomicBool::new(false),
             pause: Mutex::new(None),
             fetch_sessions: Mutex::default(),
@@ -158,6 +162,16 @@ impl Client {
     /// Whether the cluster depends on it, so that it must not wait for memory behind clients.
     pub fn is_vital(&self) -> bool {
         self.is_follower.load(Ordering::Relaxed) || (self.entrance.for_controller && self.is_node())
+    }
+
+    /// While the node is, the answers to fetches are kept small.
+    pub fn set_short_of_memory(&self, is_short: bool) {
+        self.is_short_of_memory.store(is_short, Ordering::Relaxed);
+    }
+
+    /// Has a fetch that waits for records answered now.
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
     }
 
     /// No further request is to start before then.

@@ -16,7 +16,24 @@ use crate::metadata::{Operation, ResourceType, Traffic};
 use crate::wire::{Envelope, Response, WireError};
 
 /// An answer that may not be ready yet.
-pub type Reply<'a> = Pin<Box<dyn Future<Output = Result<Response, WireError>> + Send + 'a>>;
+type Reply<'a> = Pin<Box<dyn Future<Output = Result<Response, WireError>> + Send + 'a>>;
+
+pub struct Started<'a> {
+    pub reply: Reply<'a>,
+    /// About what it holds until then, if others may start meanwhile.
+    pub memory: usize,
+}
+
+impl<'a> Started<'a> {
+    pub(super) fn new(reply: impl Future<Output = Result<Response, WireError>> + Send + 'a) -> Started<'a> {
+        Started { reply: Box::pin(reply), memory: 0 }
+    }
+
+    /// For an answer about this many topics and partitions.
+    pub(super) fn holding(self, entries: usize) -> Started<'a> {
+        Started { memory: 160 * entries, ..self }
+    }
+}
 
 /// Every right that a request's handler asks about.
 pub type Rule = &'static [(Operation, ResourceType)];

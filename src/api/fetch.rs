@@ -30,6 +30,8 @@ const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 /// A client that is gone may go unnoticed until its fetch is answered.
 const MAX_WAIT: Duration = Duration::from_secs(600);
+/// A connection can hold this by itself.
+const SMALL_ANSWER_BYTES: usize = 48 << 10;
 const MAX_UNKNOWN_PARTITIONS: usize = 1000;
 
 pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
@@ -81,6 +83,8 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     let quota = is_consumer.then(|| call.quota(Traffic::Fetch)).flatten();
     let most =
         broker.config.limits.fetch_bytes.min(quota.map_or(usize::MAX, |quota| broker.throttles.max_bytes(quota)));
+    let is_short = is_consumer && call.client.is_short_of_memory.load(Ordering::Relaxed);
+    let most = if is_short { most.min(SMALL_ANSWER_BYTES) } else { most };
     let limits = FetchLimits {
         max_wait: millis(request.max_wait_ms).min(MAX_WAIT),
         min_bytes: size(request.min_bytes),
@@ -90,7 +94,8 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     let may_read = |name: &str| !is_consumer || call.check(Operation::Read, ResourceType::Topic, name).is_ok();
     let (mut fetched, mut throttle_time_ms) = (Vec::new(), call.charge(quota, 0));
     if throttle_time_ms == 0 {
-        let source = Source { replicas: &broker.replicas, reader: &reader, may_read: &may_read };
+        let source =
+            Source { replicas: &broker.replicas, reader: &reader, may_read: &may_read, hurry: &call.client.hurry };
         fetched = session.fetch(source, limits, lasting.is_some()).await;
         let records = fetched.iter().filter_map(|it| it.result.as_ref().ok()?.1.as_ref().ok());
         throttle_time_ms = call.charge(quota, records.map(|records| records.len()).sum());

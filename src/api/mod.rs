@@ -71,5 +71,5 @@ mod write_txn_markers;
 
 pub use broker::Broker;
 pub use client::{Client, Entrance, Node};
-pub use context::Reply;
+pub use context::Started;
 pub use table::{overlaps, start};

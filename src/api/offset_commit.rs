@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use uuid::Uuid;
 
-use super::context::{Call, Reply};
+use super::context::{Call, Started};
 use super::errors::code;
 use super::translate::{caller, text};
 use crate::group::{Commit, CommittedOffset, GroupError, Groups};
@@ -64,7 +64,7 @@ impl<'a> Checker<'a> {
     }
 }
 
-pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<Option<Reply<'a>>, WireError> {
+pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<Option<Started<'a>>, WireError> {
     let (broker, envelope) = (call.broker, call.envelope);
     broker.replicas.storage.ready().await;
     let (image, mut topics) = (broker.image(), Vec::new());
@@ -84,7 +84,7 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
 
     if checker.denial.is_some() {
         let response = wire::encode(envelope, OffsetCommitResponse::default().with_topics(topics));
-        return Ok(Some(Box::pin(std::future::ready(response))));
+        return Ok(Some(Started::new(std::future::ready(response))));
     }
     let id = request.group_id.as_str();
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
@@ -93,7 +93,8 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
             .check_writable()
             .and_then(|()| shard.run(|groups, step| groups.commit(id, caller, checker.commits, None, step)))
     });
-    Ok(Some(Box::pin(async move {
+    let entries = topics.iter().map(|topic| 1 + topic.partitions.len()).sum();
+    let reply = async move {
         let error_code = match async { held?.release().await }.await {
             Ok(Ok(())) => 0,
             Ok(Err(GroupError::UnknownGroup)) if envelope.version < 9 => Code::IllegalGeneration.code(),
@@ -106,5 +107,6 @@ pub async fn start<'a>(call: Call<'a>, request: OffsetCommitRequest) -> Result<O
             topics.iter_mut().flat_map(|topic| &mut topic.partitions).filter(|partition| partition.error_code == 0);
         accepted.for_each(|partition| partition.error_code = error_code);
         wire::encode(envelope, OffsetCommitResponse::default().with_topics(topics))
-    })))
+    };
+    Ok(Some(Started::new(reply).holding(entries)))
 }

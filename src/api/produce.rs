@@ -14,7 +14,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::broker::Broker;
-use super::context::{Call, Reply};
+use super::context::{Call, Started};
 use super::errors::Refusal;
 use super::leader_hints::{Hints, turns_away};
 use super::transactions::before_fencing;
@@ -36,7 +36,7 @@ const REQUEST_BYTES: usize = 8 * MAX_DECOMPRESSED_BYTES;
 const YIELD_BYTES: usize = 128 << 10;
 const CONFIRMATION_TIME: Duration = Duration::from_secs(1);
 
-pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option<Reply<'a>>, WireError> {
+pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option<Started<'a>>, WireError> {
     let (broker, envelope) = (call.broker, call.envelope);
     let storage = &broker.replicas.storage;
     storage.ready().await;
@@ -90,7 +90,8 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
     let (Appender { ticket, mut unreplicated, .. }, deadline) = (appender, Instant::now() + millis(request.timeout_ms));
     // Without the client's id, which is a slice of the connection's buffer.
     let call = Call { client_id: Default::default(), ..call };
-    Ok(Some(Box::pin(async move {
+    let entries = topics.iter().map(|topic| 1 + topic.partition_responses.len()).sum();
+    let reply = async move {
         let fail = |answer: &mut PartitionProduceResponse, failure: Failure| {
             *answer = refuse(PartitionProduceResponse::default().with_index(answer.index), failure, envelope.version);
         };
@@ -112,7 +113,8 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             Box::pin(review_refusals(&call, &mut response)).await;
         }
         wire::encode(envelope, response)
-    })))
+    };
+    Ok(Some(Started::new(reply).holding(entries)))
 }
 
 /// Only a request with a transactional batch needs a right on its id.

@@ -12,6 +12,7 @@ use kafka_protocol::protocol::Request;
 use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Stage};
+use crate::client::LOGIN_CLIENT_ID;
 use crate::security::{Exchange, Identity, LoginFailure, Principal, Progress};
 use crate::task::blocking;
 use crate::types::Mechanism;
@@ -69,9 +70,9 @@ pub fn handshake(client: &Client, envelope: Envelope, frame: Bytes) -> Result<Re
 }
 
 pub async fn authenticate(client: &Client, envelope: Envelope, frame: Bytes) -> Result<Response, WireError> {
-    let (_, request) = wire::decode::<SaslAuthenticateRequest>(frame, envelope.version)?;
+    let (client_id, request) = wire::decode::<SaslAuthenticateRequest>(frame, envelope.version)?;
     let response = SaslAuthenticateResponse::default();
-    let response = match step(client, request.auth_bytes).await? {
+    let response = match step(client, request.auth_bytes, &*client_id == LOGIN_CLIENT_ID).await? {
         Ok((token, lifetime)) => response
             .with_auth_bytes(token.into())
             .with_session_lifetime_ms(lifetime.map_or(0, |it| it.as_millis() as i64)),
@@ -82,14 +83,14 @@ pub async fn authenticate(client: &Client, envelope: Envelope, frame: Bytes) -> 
 
 /// A failure can be told only by closing the connection.
 pub async fn bare_token(client: &Client, frame: Bytes) -> Result<Response, WireError> {
-    let (token, _) = step(client, frame.slice(4..)).await?.map_err(|_| WireError::LoginFailed)?;
+    let (token, _) = step(client, frame.slice(4..), false).await?.map_err(|_| WireError::LoginFailed)?;
     wire::encode_token(&token)
 }
 
 /// The next token, with the session's lifetime once it has begun; or a refusal.
 type Stepped = Result<(Vec<u8>, Option<Duration>), (Code, String)>;
 
-async fn step(client: &Client, token: Bytes) -> Result<Stepped, WireError> {
+async fn step(client: &Client, token: Bytes, claims_node: bool) -> Result<Stepped, WireError> {
     let stage = std::mem::replace(&mut *client.stage.lock(), Stage::Failed);
     let Stage::Exchanging { exchange, is_bare } = stage else {
         *client.stage.lock() = stage;
@@ -108,10 +109,12 @@ async fn step(client: &Client, token: Bytes) -> Result<Stepped, WireError> {
             *client.stage.lock() = Stage::Exchanging { exchange: Box::new(exchange), is_bare };
             return Ok(Ok((token, None)));
         }
-        Ok(Progress::Accepted(user, token)) => match begin_session(client, mechanism, Principal::new(&user)) {
-            Ok(lifetime) => return Ok(Ok((token, lifetime))),
-            Err(failure) => failure,
-        },
+        Ok(Progress::Accepted(user, token)) => {
+            match begin_session(client, mechanism, Principal::new(&user), claims_node) {
+                Ok(lifetime) => return Ok(Ok((token, lifetime))),
+                Err(failure) => failure,
+            }
+        }
         Err(failure) => failure,
     };
     tracing::warn!("{} failed to log in by {}: {failure}", client.address, mechanism.name());
@@ -123,14 +126,15 @@ fn begin_session(
     client: &Client,
     mechanism: Mechanism,
     principal: Principal,
+    claims_node: bool,
 ) -> Result<Option<Duration>, LoginFailure> {
     let (gate, identity) = (&client.entrance.gate, Identity { principal, address: client.address.ip() });
     if *client.logged_in.get_or_init(|| identity.clone()) != identity {
         return Err(LoginFailure::OtherUser);
     }
-    // The nodes' own password is in their settings, so it cannot be withdrawn while they run.
+    // Nodes do not log in again: their passwords are in their settings.
     let offer = gate.sasl.iter().flat_map(|sasl| &sasl.offers).find(|offer| offer.mechanism == mechanism);
-    let lifetime = offer.and_then(|it| it.max_session).filter(|_| gate.own_principal() != Some(identity.principal));
+    let lifetime = offer.and_then(|it| it.max_session).filter(|_| !(claims_node && client.is_node()));
     *client.stage.lock() = Stage::LoggedIn { mechanism, expires: lifetime.map(|it| Instant::now() + it) };
     Ok(lifetime)
 }

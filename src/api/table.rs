@@ -9,7 +9,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 use super::client::Client;
-use super::context::{Call, Reply, Rule};
+use super::context::{Call, Rule, Started};
 use super::sasl::{self, Admission};
 use super::{api_versions, peer};
 use crate::metadata::{Operation, ResourceType};
@@ -47,19 +47,19 @@ macro_rules! requests {
         }
 
         /// Starts the request in a whole frame. An overlapping one has taken effect when this returns.
-        pub async fn start(client: &Client, frame: Bytes) -> Result<Option<Reply<'_>>, WireError> {
+        pub async fn start(client: &Client, frame: Bytes) -> Result<Option<Started<'_>>, WireError> {
             if client.entrance.gate.sasl.is_some() && let Admission::Token = sasl::admit(client, &frame)? {
-                return Ok(Some(Box::pin(sasl::bare_token(client, frame))));
+                return Ok(Some(Started::new(sasl::bare_token(client, frame))));
             }
             let (envelope, size) = (Envelope::of(&frame), frame.len());
             let Envelope { api_key, version, .. } = envelope;
             match api_key {
                 wire::PEER_KEY if version == wire::PEER_VERSION => return peer::start(client, envelope, frame).map(Some),
                 SaslHandshakeRequest::KEY if sasl::HANDSHAKE_VERSIONS.contains(&version) => {
-                    return Ok(Some(Box::pin(ready(sasl::handshake(client, envelope, frame)))));
+                    return Ok(Some(Started::new(ready(sasl::handshake(client, envelope, frame)))));
                 }
                 SaslAuthenticateRequest::KEY if sasl::AUTHENTICATE_VERSIONS.contains(&version) => {
-                    return Ok(Some(Box::pin(sasl::authenticate(client, envelope, frame))));
+                    return Ok(Some(Started::new(sasl::authenticate(client, envelope, frame))));
                 }
                 _ => {}
             }
@@ -73,9 +73,9 @@ macro_rules! requests {
                 $(<$request>::KEY if super::$handler::VERSIONS.contains(&version) => {
                     let (client_id, request) = wire::decode::<$request>(frame, version)?;
                     let call = Call { client, broker, envelope, client_id, size, rule: rule!($($rule)*) };
-                    Ok(Some(Box::pin(async move { wire::$encode(envelope, super::$handler::handle(&call, request).await) })))
+                    Ok(Some(Started::new(async move { wire::$encode(envelope, super::$handler::handle(&call, request).await) })))
                 })*
-                ApiVersionsRequest::KEY => Ok(Some(Box::pin(ready(api_versions::answer(broker, envelope, frame, OFFERED))))),
+                ApiVersionsRequest::KEY => Ok(Some(Started::new(ready(api_versions::answer(broker, envelope, frame, OFFERED))))),
                 _ => Err(WireError::unsupported(api_key, version)),
             }
         }

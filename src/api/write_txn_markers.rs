@@ -25,7 +25,12 @@ use crate::types::{CONSUMER_OFFSETS_TOPIC, Timestamp, is_internal_topic};
 pub const VERSIONS: RangeInclusive<i16> = 1..=2;
 
 pub async fn handle(call: &Call<'_>, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
-    match if call.may(Operation::Alter, ResourceType::Cluster, CLUSTER) { Ok(()) } else { call.check_node() } {
+    let only_aborts = request.markers.iter().all(|marker| !marker.transaction_result);
+    match if only_aborts && call.may(Operation::Alter, ResourceType::Cluster, CLUSTER) {
+        Ok(())
+    } else {
+        call.check_node()
+    } {
         Ok(()) => write(call.broker, request).await,
         Err(refusal) => answer(&request, std::iter::repeat(refusal.code.code())),
     }

@@ -6,4 +6,4 @@ mod secured;
 
 pub use connection::Connection;
 pub use pool::Pool;
-pub use secured::Secured;
+pub use secured::{LOGIN_CLIENT_ID, Secured};

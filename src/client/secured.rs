@@ -12,6 +12,8 @@ use crate::net::{Network, Socket};
 use crate::security::{Gate, Supplicant};
 use crate::task::blocking;
 
+pub const LOGIN_CLIENT_ID: &str = "ottla-node";
+
 pub struct Secured {
     pub network: Arc<dyn Network>,
     pub gate: Arc<Gate>,
@@ -22,7 +24,7 @@ fn denied(cause: impl ToString) -> io::Error {
 }
 
 async fn log_in(socket: Socket, login: &Login) -> io::Result<Socket> {
-    let (mut connection, mechanism) = (Connection::over(socket, "ottla".to_owned()), login.mechanism.name());
+    let (mut connection, mechanism) = (Connection::over(socket, LOGIN_CLIENT_ID.to_owned()), login.mechanism.name());
     if connection.call(&SaslHandshakeRequest::default().with_mechanism(mechanism.into()), 1).await?.error_code != 0 {
         return Err(denied(format!("it does not offer {mechanism}")));
     }

@@ -230,9 +230,27 @@ mod tests {
         let (open, voters) = ("listeners=SASL_PLAINTEXT://:1,CONTROLLER://:2", "controller.quorum.voters=1@a:2,2@b:2");
         let (keys, map) =
             ("ssl.keystore.location=k", |to: &str| format!("listener.security.protocol.map=CONTROLLER:{to}"));
+        let both = "listeners=PLAINTEXT://:3,SASL_PLAINTEXT://:1,CONTROLLER://:2";
         let login =
             "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username=a password=b;";
-        let cases: [(&[&str], &str); 11] = [
+        let cases: [(&[&str], &str); 18] = [
+            (&[open, &map("SSL"), keys, "ssl.client.auth=requested", "ssl.truststore.location=t"], "take over"),
+            (&[both, &map("SASL_PLAINTEXT"), voters, login], "could not be told from clients"),
+            (&[both, &map("SASL_PLAINTEXT,PLAINTEXT:PLAINTEXT"), voters, login], ""),
+            (&[both, &map("SASL_PLAINTEXT"), voters, login, "security.inter.broker.protocol=SASL_PLAINTEXT"], ""),
+            (
+                &[both, "inter.broker.listener.name=PLAINTEXT", "security.inter.broker.protocol=SASL_PLAINTEXT"],
+                "has another",
+            ),
+            (
+                &[
+                    "listeners=A://:1",
+                    "listener.security.protocol.map=A:PLAINTEXT",
+                    "security.inter.broker.protocol=PLAINTEXT",
+                ],
+                "",
+            ),
+            (&["config.providers=env", "sasl.bootstrap.username=a", "sasl.bootstrap.password=${env:PW}"], "fill in no"),
             (&[open], "take over"),
             (&["listeners=SASL_PLAINTEXT://:1", voters, login], "take over"),
             (&[open, &map("SSL"), keys], "take over"),
@@ -254,7 +272,9 @@ mod tests {
         for (settings, expected) in cases {
             let problem = problem(settings);
             assert!(
-                problem.contains(expected) && problem.is_empty() == expected.is_empty() && !problem.contains("secret"),
+                problem.contains(expected)
+                    && problem.is_empty() == expected.is_empty()
+                    && !problem.contains("\"secret"),
                 "{settings:?}: {problem}"
             );
         }

@@ -83,6 +83,26 @@ fn is_own(address: &str, listeners: &[Listener]) -> bool {
         && (listeners.iter().any(named) || std::net::UdpSocket::bind((&*host, 0)).is_ok())
 }
 
+/// The name of the listener from which followers fetch.
+fn peer_listener(values: &Values, listeners: &[Listener], is_broker: bool) -> Result<Option<String>, ConfigError> {
+    const KEYS: [&str; 2] = ["inter.broker.listener.name", "security.inter.broker.protocol"];
+    let ([name, protocol], protocols) = (KEYS.map(|key| values.text(key).to_uppercase()), Protocols::new(values)?);
+    let has_protocol = |name: &str| protocol.is_empty() || protocols.of(name).is_some_and(|it| it.name() == protocol);
+    if !name.is_empty() && !has_protocol(&name) {
+        return Err(ConfigError::value(KEYS[1], &protocol, format!("the listener in {} has another", KEYS[0])));
+    }
+    if !is_broker {
+        return Ok([name, protocol].into_iter().find(|it| !it.is_empty()));
+    }
+    let for_clients = listeners.iter().filter(|it| !it.for_controller).map(|it| &it.bind.listener);
+    let fitting = for_clients.filter(|it| (name.is_empty() || **it == name) && has_protocol(it));
+    let found = fitting.min_by_key(|it| ![&protocol, "PLAINTEXT"].contains(&it.as_str())).cloned();
+    match KEYS.into_iter().find(|key| found.is_none() && values.is_given(key)) {
+        Some(key) => Err(ConfigError::value(key, &values.text(key), "listeners has no such entry for clients")),
+        None => Ok(found),
+    }
+}
+
 /// Also adds a listener for this node's address as a voter, if it has none.
 pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<ClusterConfig, ConfigError> {
     let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &values.text(key), reason));
@@ -108,20 +128,7 @@ pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<Cl
     }
     let is_broker = roles.is_empty() || has_role("broker");
 
-    let mut for_clients = listeners.iter().filter(|it| !it.for_controller);
-    let peer_key = ["inter.broker.listener.name", "security.inter.broker.protocol"];
-    let named = peer_key.into_iter().map(|key| (key, values.text(key).to_uppercase())).find(|it| !it.1.is_empty());
-    let peer = match named {
-        Some((key, name)) if is_broker && for_clients.all(|it| it.bind.listener != name) => {
-            return refuse(key, "listeners has no entry of this name for clients");
-        }
-        Some((_, name)) => Some(name),
-        None if !is_broker => None,
-        None => {
-            let plain = for_clients.clone().find(|it| it.bind.listener == "PLAINTEXT");
-            plain.or(for_clients.next()).map(|it| it.bind.listener.clone())
-        }
-    };
+    let (protocols, peer) = (Protocols::new(values)?, peer_listener(values, listeners, is_broker)?);
     if is_broker && peer.is_none() {
         return refuse("listeners", "there is no listener for clients");
     }
@@ -141,7 +148,7 @@ pub(super) fn parse(values: &Values, listeners: &mut Vec<Listener>) -> Result<Cl
     let at_own_port = |it: &&Listener| it.addresses().any(|address| Some(address.port) == own.map(|own| own.port));
     let listening = listeners.iter().find(at_own_port).or(listeners.iter().find(|it| it.for_controller));
     let listening = listening.map(|it| it.bind.listener.clone());
-    let by_name = Protocols::new(values)?.controllers.into_iter().next();
+    let by_name = protocols.controllers.into_iter().next();
     let quorum_listener = listening.clone().or(by_name).unwrap_or(peer_listener.clone());
     if let Some(own) = own.filter(|_| listening.is_none()) {
         let bind = Endpoint { listener: quorum_listener.clone(), ..own.clone() };

@@ -17,6 +17,12 @@ pub(super) struct Protocol {
     pub has_sasl: bool,
 }
 
+impl Protocol {
+    pub fn name(self) -> &'static str {
+        PROTOCOLS[2 * usize::from(self.has_sasl) + usize::from(self.has_tls)]
+    }
+}
+
 /// The security protocol of each listener name.
 pub(super) struct Protocols {
     mapped: HashMap<String, String>,

@@ -17,6 +17,8 @@ pub struct Protection {
     pub listener: String,
     pub tls: Option<TlsConfig>,
     pub sasl: Option<SaslConfig>,
+    /// Whoever gets in unnamed may be a node, since the listener is private or the whole node is open.
+    pub trusts_anonymous: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,9 +89,19 @@ impl Protection {
         let prefix = format!("listener.name.{}.", listener.to_lowercase());
         Ok(Protection {
             listener: listener.to_owned(),
+            trusts_anonymous: false,
             tls: protocol.has_tls.then(|| tls(values, &prefix, protocol.has_sasl)).transpose()?,
             sasl: protocol.has_sasl.then(|| sasl(values, &prefix, login_key)).transpose()?,
         })
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        Protocol { has_tls: self.tls.is_some(), has_sasl: self.sasl.is_some() }.name()
+    }
+
+    /// Whether it keeps out those who do not say who they are.
+    pub(super) fn excludes_strangers(&self) -> bool {
+        self.sasl.is_some() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == ClientAuth::Required)
     }
 
     /// Whether it can tell who connects.

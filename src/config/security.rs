@@ -10,6 +10,7 @@ use super::protection::{ClientAuth, Protection};
 use super::secret::Secret;
 use super::values::Values;
 
+const ANONYMOUS: &str = "User:ANONYMOUS";
 const QUORUM_LOGIN: &str = "sasl.mechanism.controller.protocol";
 const BROKER_LOGIN: &str = "sasl.mechanism.inter.broker.protocol";
 
@@ -36,6 +37,13 @@ pub struct SecurityConfig {
     pub max_anonymous_request_bytes: usize,
 }
 
+impl SecurityConfig {
+    /// The protocol by which this node reaches brokers.
+    pub fn broker_protocol(&self) -> &'static str {
+        self.protections.iter().find(|it| it.listener == self.broker_listener).map_or("", Protection::protocol)
+    }
+}
+
 pub(super) fn parse(
     values: &Values,
     listeners: &[Listener],
@@ -45,6 +53,15 @@ pub(super) fn parse(
     // A misspelt name would leave its listener without the protection that was meant.
     if let Some((key, name)) = values.listener_keys().find(|(_, name)| protocols.of(name).is_none()) {
         return Err(ConfigError::Insecure(format!("{key:?} is for the listener {name:?}, which {PROTOCOL_MAP} lacks")));
+    }
+    // Taken as it stands, the placeholder itself would be the password.
+    if let Some(key) =
+        values.placeholder_key().filter(|_| values.not_enforced.iter().any(|it| it == "config.providers"))
+    {
+        return Err(ConfigError::secret(
+            key,
+            "config.providers fill in no ${...}; give the secret in a KAFKA_* variable",
+        ));
     }
     let known = Some(&cluster.peer_listener).filter(|name| protocols.of(name).is_some());
     let (quorum, brokers) = (&cluster.quorum_listener, known.unwrap_or(&cluster.quorum_listener));
@@ -56,27 +73,30 @@ pub(super) fn parse(
             protections.push(Protection::new(values, name, protocols.of(name).unwrap_or_default(), login_key)?);
         }
     }
-    let has_peers = cluster.voters.len() > usize::from(cluster.is_voter);
-    for protection in &protections {
-        let name = &protection.listener;
-        let is_bound = listeners.iter().any(|it| it.bind.listener == *name);
-        check_complete(protection, is_bound, has_peers && (name == quorum || (name == brokers && cluster.is_broker)))?;
-    }
-
-    let authenticates =
-        |it: &Listener| protections.iter().any(|own| own.listener == it.bind.listener && own.authenticates());
-    let access = access(values)?;
-    if access.has_acls || listeners.iter().any(authenticates) {
-        let is_open = |it: &&Listener| {
-            let is_meant = protocols.is_mapped_to_plaintext(&it.bind.listener);
-            it.for_controller && !authenticates(it) && !is_loopback(&it.bind.host) && !is_meant
-        };
-        if let Some(Listener { bind, .. }) = listeners.iter().find(is_open) {
-            let name = &bind.listener;
+    let (access, has_peers) = (access(values)?, cluster.voters.len() > usize::from(cluster.is_voter));
+    let bound = |name: &str| listeners.iter().find(|it| it.bind.listener == name);
+    let is_secured =
+        access.has_acls || protections.iter().any(|it| bound(&it.listener).is_some() && it.authenticates());
+    for protection in &mut protections {
+        let name = &protection.listener.clone();
+        let is_dialled = has_peers && (name == quorum || name == brokers);
+        check_complete(protection, bound(name).is_some(), is_dialled)?;
+        let Some(Listener { bind, for_controller, .. }) = bound(name) else { continue };
+        let is_private = is_loopback(&bind.host) || protocols.is_mapped_to_plaintext(name);
+        // Where ACLs hold back anonymous clients, being anonymous proves nothing.
+        protection.trusts_anonymous = !is_secured || (is_private && (*for_controller || !access.has_acls));
+        let ways = format!("in {PROTOCOL_MAP}, give it SASL_SSL, or SSL with ssl.client.auth=required");
+        if *for_controller && !protection.excludes_strangers() && !protection.trusts_anonymous {
             return Err(ConfigError::Insecure(format!(
-                "anyone who reaches the controller listener {name}://{bind} could take over this cluster; in \
-                 {PROTOCOL_MAP}, give it SASL_SSL, or SSL with ssl.client.auth=required, or {name}:PLAINTEXT if its \
-                 network is private"
+                "anyone who reaches the controller listener {name}://{bind} could take over this cluster; {ways}, or \
+                 {name}:PLAINTEXT if its network is private"
+            )));
+        }
+        let is_super = access.super_users.iter().any(|it| it == ANONYMOUS);
+        if is_dialled && !protection.authenticates() && !protection.trusts_anonymous && !is_super {
+            return Err(ConfigError::Insecure(format!(
+                "other nodes could not be told from clients on {name}://{bind}; {ways}; if its network is private, add \
+                 {ANONYMOUS} to super.users"
             )));
         }
     }

@@ -162,7 +162,7 @@ pub static SETTINGS: &[Setting] = &[
     set("controller.quorum.voters", List, "", "The nodes that keep the metadata, as `ID@host:port`. Without it, the node is a cluster of one."),
     set("controller.quorum.bootstrap.servers", List, "", "May name only this node's own controller listener, unless the voters are listed too."),
     set("inter.broker.listener.name", Text, "", "The listener from which followers fetch. Without it: `PLAINTEXT`, or else the first."),
-    set("security.inter.broker.protocol", OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "", "The same, for a listener that is named after its protocol."),
+    set("security.inter.broker.protocol", OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "", "The same, by its protocol."),
     set("broker.heartbeat.interval.ms", Int(1), "250", "How often nodes ping each other. At most a quarter of the session timeout is used."),
     set("broker.session.timeout.ms", Int(100), "2000", "A node that is silent for this long is fenced, or replaced as controller."),
     set("replica.lag.time.max.ms", Long(100), "30000", "A follower that has not caught up for this long leaves the ISR."),

@@ -159,6 +159,16 @@ impl Values {
         self.for_listeners.keys().filter_map(|key| Some((key.as_str(), key.split('.').nth(2)?.to_uppercase())))
     }
 
+    /// A setting whose value has `${`.
+    pub(super) fn placeholder_key(&self) -> Option<&str> {
+        let all = self
+            .given
+            .iter()
+            .map(|(key, value)| (*key, value))
+            .chain(self.for_listeners.iter().map(|(key, value)| (&**key, value)));
+        all.into_iter().find(|(_, value)| value.contains("${")).map(|(key, _)| key)
+    }
+
     pub(super) fn millis(&self, name: &str) -> Duration {
         Duration::from_millis(self.get::<u64>(name).min(1 << 40))
     }

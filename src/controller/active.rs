@@ -9,6 +9,7 @@ use super::change::Change;
 use super::command::{Command, Outcome, Restart};
 use super::contacts::Liveness;
 use super::messages::{Answer, Request};
+use super::peers::split_protocol;
 use super::quorum::{MemberChange, Term};
 use super::reassignments::under_replicated;
 use super::rejection::Rejection;
@@ -124,6 +125,13 @@ impl Controller {
             return Err(Rejection::not_yet(format!(
                 "another running node, at {}, has node.id {id}",
                 self.directory.address(id)
+            )));
+        }
+        let ours = self.setup.config.security.broker_protocol();
+        if let Some((theirs, _)) = split_protocol(&address).filter(|(theirs, _)| *theirs != ours) {
+            return Err(Rejection::Invalid(format!(
+                "the controller reaches brokers by {ours}, and node {id} listens with {theirs}; give this node a \
+                 controller listener, or give the voters its inter.broker.listener.name with that listener's settings"
             )));
         }
         if is_founding && id != self.id {

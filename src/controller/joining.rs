@@ -12,7 +12,6 @@ use tokio::time::timeout;
 
 use super::command::{Command, Registration, Restart};
 use super::messages::{Answer, Request};
-use super::peers::ON_BROKER_LISTENER;
 use super::quorum::QuorumError;
 use super::rejection::Rejection;
 use super::service::{Controller, unexpected};
@@ -190,8 +189,10 @@ impl Controller {
             let is_first = self.standing.lock().joined_term.is_none();
             let is_on_quorum_listener = self.directory.listed.contains_key(&self.id)
                 || own.listener == self.setup.config.security.quorum_listener;
-            let address =
-                format!("{}{}", if is_on_quorum_listener { "" } else { ON_BROKER_LISTENER }, self.reachable(own));
+            let address = match self.reachable(own) {
+                endpoint if is_on_quorum_listener => endpoint.to_string(),
+                endpoint => format!("{}://{endpoint}", self.setup.config.security.broker_protocol()),
+            };
             let request = Request::Join { start, address, behind: behind && is_first };
             let Answer::Joined { cluster, term, offset, your_start } = self.ask(request, PATIENCE).await? else {
                 return Err(unexpected());

@@ -17,8 +17,11 @@ use crate::types::{Endpoint, NodeId};
 
 const MAX_IDLE_CONNECTIONS: usize = 4;
 
-/// Starts the address of a node that has no controller listener, since the two may be secured differently.
-pub(super) const ON_BROKER_LISTENER: &str = "broker://";
+/// A node that has no controller listener puts its broker listener's protocol before its address, since the two may be
+/// secured differently.
+pub(super) fn split_protocol(address: &str) -> Option<(&str, &str)> {
+    address.split_once("://")
+}
 
 /// The ways to other nodes, each with the security of its listener.
 #[derive(Clone)]
@@ -47,8 +50,8 @@ impl Directory {
     }
 
     pub async fn connect(&self, address: &str) -> io::Result<Connection> {
-        let (network, address) = match address.strip_prefix(ON_BROKER_LISTENER) {
-            Some(address) => (&self.networks.brokers, address),
+        let (network, address) = match split_protocol(address) {
+            Some((_, address)) => (&self.networks.brokers, address),
             None => (&self.networks.quorum, address),
         };
         Connection::open(&**network, address, format!("ottla-{}", self.id)).await

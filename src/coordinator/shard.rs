@@ -188,7 +188,7 @@ impl<M: Machine> Shard<M> {
     ) -> Result<Result<Held<T>, AppendError>, Unavailable> {
         // Only this shard appends, so the answer holds for as long as the lock does.
         let mut guard = self.state.lock();
-        match self.home.partition.log.check_admissible(producer.at(-1), None, proof) {
+        match self.home.partition.log.check_admissible(producer.at(-1), None, proof, Timestamp::now()) {
             Ok(()) => {
                 self.step(&mut guard, Some((producer, proof)), |state, step| decide(&mut state.machine, step)).map(Ok)
             }
@@ -199,7 +199,9 @@ impl<M: Machine> Shard<M> {
     pub fn end_transaction(&self, marker: Marker, proof: Proof) -> Result<Result<Receipt, AppendError>, Unavailable> {
         self.check_writable()?;
         let (mut guard, now) = (self.state.lock(), Timestamp::now());
-        if let Err(error) = self.home.partition.log.check_admissible(marker.producer.at(-1), Some(&marker), proof) {
+        if let Err(error) =
+            self.home.partition.log.check_admissible(marker.producer.at(-1), Some(&marker), proof, Timestamp::now())
+        {
             return Ok(Err(error));
         }
         guard.as_mut().ok_or(Unavailable::NotCoordinator)?.machine.end_transaction(marker.producer.id, marker.commits);

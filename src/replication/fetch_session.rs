@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::error::PartitionError;
@@ -18,6 +19,8 @@ use super::reading::{self, Detour, Offsets, Reader, Reading, Wanted};
 use super::replicas::{Hosted, Replicas, TopicRef};
 use super::watch::Inbox;
 use crate::storage::Aborted;
+
+const MAX_PARKED_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct FetchLimits {
@@ -33,6 +36,8 @@ pub struct Source<'a> {
     pub reader: &'a Reader,
     /// By a topic's name.
     pub may_read: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Ends the wait.
+    pub hurry: &'a Notify,
 }
 
 impl Source<'_> {
@@ -130,15 +135,21 @@ impl FetchSession {
         let mut deadline = None;
         while !limits.max_wait.is_zero() && !self.slots.is_empty() && !self.is_enough(reader, &readings, min_bytes) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + limits.max_wait);
-            let mut changed = false;
+            // Copied records are nobody's to account for, so few are kept through a wait.
+            let copies = readings.iter_mut().flatten().map(|it| &mut it.records).filter(|records| records.is_unique());
+            let mut copies: Vec<&mut Bytes> = copies.filter(|records| !records.is_empty()).collect();
+            let mut changed = copies.iter().map(|records| records.len()).sum::<usize>() > MAX_PARKED_BYTES;
+            copies.drain(..).filter(|_| changed).for_each(|records| *records = Bytes::new());
             let timed_out = loop {
                 for (at, reading) in readings.iter_mut().enumerate() {
                     if let Ok(reading) = reading {
                         self.watch(reader, self.due[at], reading);
                     }
                 }
-                if timeout_at(deadline, poll_fn(|context| self.inbox.poll_news(context))).await.is_err() {
-                    break true;
+                tokio::select! {
+                    biased;
+                    news = timeout_at(deadline, poll_fn(|context| self.inbox.poll_news(context))) => if news.is_err() { break true },
+                    () = source.hurry.notified() => break true,
                 }
                 changed = true;
                 self.take_news();

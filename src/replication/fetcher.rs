@@ -23,6 +23,7 @@ use crate::types::{LeaderEpoch, NodeId, Offset, PartitionId, Timestamp, TopicId}
 const VERSION: i16 = 15;
 const MAX_WAIT: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(10);
+const FEW_PARTITIONS: usize = 50;
 const PARTITION_BYTES: i32 = 4 << 20;
 const REQUEST_BYTES: i32 = 8 << 20;
 /// Most refusals come from a leader that is a moment behind in the metadata.
@@ -90,6 +91,10 @@ impl Fetcher {
         let Assignment { address, partitions } = &self.assignment;
         let mut connection =
             timeout(TIMEOUT, Connection::open(&*self.network, address, format!("ottla-{}", self.node))).await??;
+        // A large request waits for the leader's memory, unless that knows already that a follower has sent it.
+        if partitions.len() > FEW_PARTITIONS {
+            timeout(TIMEOUT, connection.call(&self.empty_request().with_session_epoch(-1), VERSION)).await??;
+        }
         let slots: HashMap<PartitionId, usize> =
             partitions.iter().map(|(partition, _)| partition.log.id()).zip(0..).collect();
         let (moved, resting, retry_at) = (Vec::new(), Vec::new(), Instant::now());
@@ -117,6 +122,11 @@ impl Fetcher {
                 session.retry_at = session.retry_at.min(Instant::now() + session.pause / 2);
             }
         }
+    }
+
+    fn empty_request(&self) -> FetchRequest {
+        let replica = ReplicaState::default().with_replica_id(self.node.0.into()).with_replica_epoch(self.broker_epoch);
+        FetchRequest::default().with_replica_state(replica)
     }
 
     /// The next request, and the ticket that makes true what it says.
@@ -161,10 +171,8 @@ impl Fetcher {
         } else {
             session.retry_at.saturating_duration_since(Instant::now())
         };
-        let request = FetchRequest::default()
-            .with_replica_state(
-                ReplicaState::default().with_replica_id(self.node.0.into()).with_replica_epoch(self.broker_epoch),
-            )
+        let request = self
+            .empty_request()
             .with_max_wait_ms(wait.as_millis() as i32 + 1)
             .with_min_bytes(1)
             .with_max_bytes(REQUEST_BYTES)

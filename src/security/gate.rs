@@ -15,6 +15,7 @@ pub struct Gate {
     pub sasl: Option<SaslConfig>,
     /// Other nodes come in here.
     pub is_for_nodes: bool,
+    pub trusts_anonymous: bool,
 }
 
 impl Gate {
@@ -54,6 +55,7 @@ impl Gates {
                 listener: it.listener.clone(),
                 tls: it.tls.clone().map(|tls| Tls::open(&it.listener, tls).map(Arc::new)).transpose()?,
                 sasl: it.sasl.clone(),
+                trusts_anonymous: it.trusts_anonymous,
                 is_for_nodes: [&config.quorum_listener, &config.broker_listener].contains(&&it.listener),
             }))
         });

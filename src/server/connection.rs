@@ -7,6 +7,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
@@ -15,17 +16,20 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::inbox::{Head, Inbox};
 use super::memory::{Memory, OWN_BYTES, REVIEW_INTERVAL, Share};
 use super::outbox::Outbox;
-use crate::api::{self, Client, Reply};
+use crate::api::{self, Client, Started};
 use crate::wire::WireError;
 
 /// Past any of these, no further request starts.
 const MAX_IN_FLIGHT: usize = 1024;
 const MAX_IN_FLIGHT_BYTES: usize = 16 << 20;
+const MAX_REPLY_MEMORY: usize = 256 << 10;
 const MAX_UNSENT_BYTES: usize = 1 << 20;
 /// Other connections get a turn after this many bytes, in and out.
 const TURN_BYTES: usize = 1 << 20;
 /// After this long in silence a connection gives its buffers back.
 const QUIET: Duration = Duration::from_secs(5);
+/// While memory is short, a large request may hold its share for this long before it is answered.
+const MAX_LARGE_WAIT: Duration = Duration::from_secs(30);
 /// How long an ending connection may take to answer what it has begun.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -52,11 +56,12 @@ struct Connection<'a, S> {
     share: Share<'a>,
     /// A request has needed the node's memory since the timer last looked.
     had_large_request: bool,
-    /// The last one did.
-    last_was_large: bool,
+    /// When the last request started, if it did.
+    large_since: Option<Instant>,
     /// In request order, each with its request's size.
-    replies: VecDeque<(Reply<'a>, usize)>,
+    replies: VecDeque<(Started<'a>, usize)>,
     in_flight_bytes: usize,
+    reply_memory: usize,
     /// The one request in flight does not overlap.
     exclusive: bool,
     phase: Phase,
@@ -85,9 +90,10 @@ pub async fn serve(
         outbox: Outbox::default(),
         share: Share::new(memory),
         had_large_request: false,
-        last_was_large: false,
+        large_since: None,
         replies: VecDeque::new(),
         in_flight_bytes: 0,
+        reply_memory: 0,
         exclusive: false,
         phase: Phase::Open,
         timer,
@@ -130,13 +136,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn head(&mut self) -> Option<Head> {
         let full = self.replies.len() >= MAX_IN_FLIGHT
             || self.in_flight_bytes >= MAX_IN_FLIGHT_BYTES
+            || self.reply_memory >= MAX_REPLY_MEMORY
             || self.outbox.len() >= MAX_UNSENT_BYTES;
         let is_paused = self.paused_until.is_some() && self.phase == Phase::Open;
         if self.phase == Phase::Closing || self.exclusive || full || is_paused {
             return None;
         }
         let head = self.inbox.head().inspect_err(|error| self.refuse(error)).ok()?;
-        head.filter(|_| self.replies.is_empty() || api::overlaps(self.inbox.bytes()))
+        head.filter(|_| self.replies.is_empty() || head.is_some_and(|head| head.overlaps))
     }
 
     fn has_memory_for(&mut self, head: Head) -> bool {
@@ -146,20 +153,27 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     async fn start_requests(&mut self) {
         let mut wrote = false;
         while let Some(head) = self.head().filter(|head| head.is_whole && self.has_memory_for(*head)) {
-            let frame = self.inbox.take(head.size);
-            let overlaps = api::overlaps(&frame);
-            wrote |= overlaps;
+            let (mut frame, is_large) = (self.inbox.take(head.size), head.memory > OWN_BYTES);
+            wrote |= head.overlaps;
+            if !head.overlaps {
+                self.client.set_short_of_memory(self.share.are_answers_short());
+                // A request that is parked must not keep an earlier one's large buffer alive.
+                if !is_large && self.share.holds_any() {
+                    frame = Bytes::copy_from_slice(&frame);
+                }
+            }
             match api::start(self.client, frame).await {
                 Ok(Some(reply)) => {
-                    self.replies.push_back((reply, head.size));
                     self.in_flight_bytes += head.size;
-                    self.exclusive = !overlaps;
+                    self.reply_memory += reply.memory;
+                    self.replies.push_back((reply, head.size));
+                    self.exclusive = !head.overlaps;
                 }
                 Ok(None) => {}
                 Err(error) => self.refuse(&error),
             }
-            self.last_was_large = head.memory > OWN_BYTES;
-            if self.last_was_large {
+            self.large_since = is_large.then(Instant::now);
+            if is_large {
                 self.had_large_request = true;
                 self.share.start_afresh();
             }
@@ -203,7 +217,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             if self.poll_frame(context)?.is_ready() {
                 return Poll::Ready(Ok(Event::Frame));
             }
-            if self.phase != Phase::Open && self.replies.is_empty() && self.outbox.is_sent() {
+            if self.phase != Phase::Open && self.replies.is_empty() && self.outbox.is_sent() && !self.share.is_waiting()
+            {
                 return Poll::Ready(Ok(Event::Closed));
             }
             if self.share.holds_any() {
@@ -220,7 +235,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn poll_frame(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             let mut head = self.head();
-            if let Some(Head { memory, .. }) = head.filter(|head| !self.has_memory_for(*head)) {
+            let lacking = head.filter(|head| !self.has_memory_for(*head));
+            // Announcing a size earns no place in the queue: the connection's own memory is filled first.
+            if lacking.is_some_and(|head| !head.is_whole && !self.inbox.is_full()) {
+                head = None;
+            } else if let Some(Head { memory, .. }) = lacking {
                 if !self.share.is_waiting() {
                     self.give_memory_back();
                 }
@@ -243,9 +262,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     fn collect_answers(&mut self, context: &mut Context<'_>) {
-        while let Some((reply, size)) = self.replies.front_mut() {
+        while let Some((Started { reply, memory }, size)) = self.replies.front_mut() {
             let Poll::Ready(answer) = reply.as_mut().poll(context) else { return };
             self.in_flight_bytes -= *size;
+            self.reply_memory -= *memory;
             self.replies.pop_front();
             match answer {
                 Ok(response) => self.outbox.push(response),
@@ -279,21 +299,32 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         }
     }
 
+    /// Gives back what is not in use. Returns false if the connection must go, for holding on to what others need.
+    fn review_memory(&mut self, now: Instant) -> bool {
+        let (served_since, was_used) =
+            (self.large_since.filter(|_| self.exclusive), std::mem::take(&mut self.had_large_request));
+        if served_since.is_none() && !self.inbox.is_overfull() && (self.share.is_in_the_way() || !was_used) {
+            self.give_memory_back();
+        }
+        if !self.share.is_hoarding(now) || self.client.is_vital() {
+            return true;
+        }
+        // It is not the client that is slow.
+        self.client.hurry();
+        served_since.is_some_and(|since| now < since + MAX_LARGE_WAIT) && self.outbox.memory() <= OWN_BYTES
+    }
+
     /// Returns false if the connection's time is up.
     fn on_timer(&mut self) -> bool {
         if self.phase != Phase::Open {
-            return false;
+            // What it sent before it closed is still to be served.
+            self.timer.as_mut().reset(Instant::now() + GRACE);
+            return self.phase == Phase::EndOfInput && self.share.is_waiting();
         }
         let (now, max_idle) = (Instant::now(), self.client.max_idle().unwrap_or(Duration::from_secs(1 << 30)));
-        let is_in_use = (self.exclusive && self.last_was_large)
-            || self.inbox.head().is_ok_and(|head| head.is_some_and(|it| it.memory > OWN_BYTES));
         let is_waiting = !self.replies.is_empty() || self.paused_until.is_some() || self.share.is_waiting();
-        if !is_in_use && self.share.holds_any() && (self.share.is_in_the_way() || !self.had_large_request) {
-            self.give_memory_back();
-        }
-        self.had_large_request = false;
         let login_deadline = (!self.client.is_admitted()).then_some(self.login_deadline);
-        let is_hoarding = self.share.is_hoarding(now) && !self.client.is_vital();
+        let is_hoarding = self.share.holds_any() && !self.review_memory(now);
         if is_hoarding || login_deadline.is_some_and(|time| time <= now) {
             self.refuse(&if is_hoarding { WireError::Stalled } else { WireError::SlowLogin });
             return false;

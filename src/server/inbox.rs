@@ -8,6 +8,7 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::memory::OWN_BYTES;
+use crate::api;
 use crate::wire::{self, Framing, WireError};
 
 const MIN_READ_BYTES: usize = 2 << 10;
@@ -24,6 +25,7 @@ pub struct Inbox {
 pub struct Head {
     pub size: usize,
     pub is_whole: bool,
+    pub overlaps: bool,
     /// What it takes to receive it and to serve it.
     pub memory: usize,
 }
@@ -41,11 +43,18 @@ impl Inbox {
             // A stranger gets nothing from the node's pools.
             Framing::Anonymous(_) | Framing::Token(_) => Some(0),
         };
-        Ok(memory.map(|memory| Head { size, is_whole: self.buffer.len() >= size, memory }))
+        // A token may look like any request.
+        let overlaps = matches!(self.framing, Framing::Request(_)) && api::overlaps(&self.buffer);
+        Ok(memory.map(|memory| Head { size, is_whole: self.buffer.len() >= size, overlaps, memory }))
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer
+    /// It has used up the connection's own memory.
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() >= OWN_BYTES
+    }
+
+    pub fn is_overfull(&self) -> bool {
+        self.buffer.len() > OWN_BYTES
     }
 
     pub fn take(&mut self, size: usize) -> Bytes {
@@ -92,7 +101,7 @@ impl Inbox {
 
     /// Gives back the memory that a burst needed.
     pub fn shrink(&mut self) {
-        if self.buffer.len() <= OWN_BYTES {
+        if !self.is_overfull() {
             (self.buffer, self.read_bytes) = (BytesMut::from(&self.buffer[..]), MIN_READ_BYTES);
         }
     }

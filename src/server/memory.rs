@@ -116,6 +116,9 @@ impl<'a> Share<'a> {
         let pool = if bytes <= ORDINARY_BYTES { &self.memory.ordinary } else { &self.memory.huge };
         let awaited = self.awaited.get_or_insert_with(|| {
             Box::pin(async move {
+                if let Ok(permit) = pool.free.try_acquire_many(pool.units(bytes)) {
+                    return Some(Held(pool, permit));
+                }
                 pool.waiting.fetch_add(1, Ordering::Relaxed);
                 let _waiter = Waiter(pool);
                 pool.free.acquire_many(pool.units(bytes)).await.ok().map(|permit| Held(pool, permit))
@@ -155,6 +158,10 @@ impl<'a> Share<'a> {
         self.for_answers.as_mut().is_some_and(|held| held.grow_to(bytes))
     }
 
+    pub fn are_answers_short(&self) -> bool {
+        self.memory.answers.free.available_permits() < self.memory.answers.size as usize / 2
+    }
+
     /// Whether the connection must go, because it is slow with memory that is short.
     pub fn is_hoarding(&mut self, now: Instant) -> bool {
         if now >= self.since + PATIENCE {
@@ -162,8 +169,7 @@ impl<'a> Share<'a> {
                 self.for_requests.iter().chain(&self.for_answers).map(|it| it.1.num_permits() * 1024).sum();
             (self.is_slow, self.since, self.moved) = (self.moved < held / 8, now, 0);
         }
-        let is_half_used = |Held(pool, _): &Held<'_>| pool.free.available_permits() < pool.size as usize / 2;
-        self.is_slow && (self.is_in_the_way() || self.for_answers.as_ref().is_some_and(is_half_used))
+        self.is_slow && (self.is_in_the_way() || (self.for_answers.is_some() && self.are_answers_short()))
     }
 }
 

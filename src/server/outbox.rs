@@ -19,8 +19,9 @@ pub struct Outbox {
     chunks: VecDeque<Bytes>,
     tail: BytesMut,
     len: usize,
-    /// How much has been copied in since it was last empty.
+    /// How much has been copied in since it was last empty, and the most for one answer.
     copied: usize,
+    most_copied: usize,
     /// TLS holds bytes that it has taken.
     needs_flush: bool,
 }
@@ -34,19 +35,21 @@ impl Outbox {
         self.len == 0 && !self.needs_flush
     }
 
-    /// What it keeps alive. Mapped records do not count, since the kernel can take their pages back.
+    /// What it keeps alive: an answer that is partly sent still has all its memory. Mapped records do not count, since
+    /// the kernel can take their pages back.
     pub fn memory(&self) -> usize {
-        self.copied.min(self.len)
+        self.copied.min(self.len + self.most_copied)
     }
 
     pub fn push(&mut self, Response { bytes, splices }: Response) {
         let mut copied = 0;
         self.len += bytes.len();
-        self.copied += bytes.len();
+        let owned = splices.iter().filter(|(_, records)| records.is_unique()).map(|(_, records)| records.len());
+        let owned = bytes.len() + owned.sum::<usize>();
+        (self.copied, self.most_copied) = (self.copied + owned, self.most_copied.max(owned));
         for (at, records) in splices {
             self.tail.extend_from_slice(&bytes[copied..at]);
             self.len += records.len();
-            self.copied += if records.is_unique() { records.len() } else { 0 };
             self.chunks.extend([self.tail.split().freeze(), records]);
             copied = at;
         }
@@ -65,6 +68,7 @@ impl Outbox {
         }
         if self.len == 0 {
             self.needs_flush = self.needs_flush && Pin::new(stream).poll_flush(context)?.is_pending();
+            self.most_copied = 0;
             if std::mem::take(&mut self.copied) > OWN_BYTES {
                 self.shrink();
             }

@@ -81,10 +81,17 @@ impl Log {
     }
 
     /// What `admit` would say of a coordinator's own transactional batch or marker.
-    pub fn check_admissible(&self, claim: Sequenced, marker: Option<&Marker>, proof: Proof) -> Result<(), AppendError> {
+    pub fn check_admissible(
+        &self,
+        claim: Sequenced,
+        marker: Option<&Marker>,
+        proof: Proof,
+        now: Timestamp,
+    ) -> Result<(), AppendError> {
         let mut state = self.state.lock();
         match marker {
             Some(marker) => state.check_marker(marker, proof),
+            None if !state.make_room_for(claim.producer.id, now) => Err(AppendError::TooManyProducers),
             None => state.producers.check(claim, 0, false).and_then(|_| state.check_transaction(claim, proof)),
         }
     }

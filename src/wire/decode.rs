@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
-use kafka_protocol::messages::{JoinGroupRequest, ProduceRequest, RequestHeader, SyncGroupRequest};
+use kafka_protocol::messages::{
+    AlterUserScramCredentialsRequest, JoinGroupRequest, ProduceRequest, RequestHeader, SaslAuthenticateRequest,
+    SyncGroupRequest,
+};
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 use kafka_protocol::protocol::{Decodable, Request, StrBytes};
 
@@ -15,7 +18,13 @@ pub(super) const MAX_FIELDS: usize = 1 << 20;
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 
 /// The requests in which a field of variable length may be other than text.
-pub(super) const WITH_BYTES: [i16; 3] = [ProduceRequest::KEY, JoinGroupRequest::KEY, SyncGroupRequest::KEY];
+pub(super) const WITH_BYTES: [i16; 5] = [
+    ProduceRequest::KEY,
+    JoinGroupRequest::KEY,
+    SyncGroupRequest::KEY,
+    SaslAuthenticateRequest::KEY,
+    AlterUserScramCredentialsRequest::KEY,
+];
 
 /// The start of every request header, which no version changes.
 #[derive(Clone, Copy, Debug)]

@@ -25,9 +25,9 @@ pub fn join_request(group: &str) -> JoinGroupRequest {
 
 #[derive(Clone)]
 pub struct Member {
-    group: GroupId,
+    pub group: GroupId,
     pub id: StrBytes,
-    generation: i32,
+    pub generation: i32,
 }
 
 impl Member {

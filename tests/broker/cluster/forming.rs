@@ -1,7 +1,6 @@
 //! Founding, joining, growing and leaving.
 
 use std::fs;
-use std::net::TcpStream;
 
 use kafka_protocol::messages::{ApiVersionsRequest, RemoveRaftVoterRequest};
 
@@ -219,7 +218,8 @@ fn one_command_starts_a_local_cluster() {
             let metadata = process.connect().call(&metadata_request(&["t"], true), 12);
             let partition = metadata.topics[0].partitions.first().filter(|it| it.isr_nodes.len() == 3)?;
             let mut client =
-                Connection::open((&*host, first + partition.leader_id.0 as u16 - 1), &Default::default()).unwrap();
+                Connection::open(&format!("{host}:{}", first + partition.leader_id.0 as u16 - 1), &Default::default())
+                    .unwrap();
             let answer = client.produce("t", 0, crate::support::batches::sequenced(&batch(["x"]), 1, 0, offset));
             (answer.error_code == 0).then(|| assert_eq!(answer.base_offset, i64::from(offset)))
         });

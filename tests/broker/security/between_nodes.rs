@@ -75,6 +75,20 @@ fn nodes_log_in_to_each_other_and_a_client_cannot_pose_as_one() {
         exercise(&mut cluster);
         let alice = Access { tls: authority.client(None), ..user("alice") };
         assert_eq!(fetch_as_replica(cluster[1].connect_as(&alice).unwrap()), "ClusterAuthorizationFailed");
+        let (client, mut commit) = (&mut cluster[1].connect_as(&alice).unwrap(), WriteTxnMarkersRequest::default());
+        let topic = write_txn_markers_request::WritableTxnMarkerTopic::default()
+            .with_name(text("t"))
+            .with_partition_indexes(vec![0]);
+        commit.markers.push(
+            write_txn_markers_request::WritableTxnMarker::default()
+                .with_transaction_result(true)
+                .with_topics(vec![topic]),
+        );
+        let codes = [
+            client.call(&commit, 1).markers[0].topics[0].partitions[0].error_code,
+            client.call(&AddPartitionsToTxnRequest::default(), 5).error_code,
+        ];
+        assert_eq!(codes.map(error), ["ClusterAuthorizationFailed"; 2]);
         assert_eq!(fetch_as_replica(cluster[1].connect()), "StaleBrokerEpoch");
         assert_eq!([&alice, &cluster[1].access].map(|who| can_ping(cluster[1].connect_as(who))), [false, true]);
         let at_controller = [Access::default(), user("alice"), user("admin")]
@@ -112,6 +126,16 @@ fn a_certificate_makes_a_node_only_if_it_is_a_nodes() {
         });
         assert_eq!(pings, [false, false, true]);
     }
+}
+
+#[test]
+fn a_broker_that_the_controller_could_not_reach_is_told_so() {
+    let mut cluster = Cluster::prepare(Product::Ottla, 4, &[]);
+    cluster[4].configure(&[&format!("listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT\nsasl.jaas.config={PLAIN_MODULE} username=a password=b;")]);
+    let broker = cluster.nodes.pop().unwrap();
+    cluster.restart_all();
+    let message = refusal(&mut broker.command());
+    assert!(message.contains("reaches brokers by PLAINTEXT, and node 4 listens with SASL_PLAINTEXT"), "{message}");
 }
 
 #[test]

@@ -148,7 +148,7 @@ fn cases() -> Vec<Case> {
         case(&[(DESCRIBE, CLUSTER)], |_, _| describe_acls_request(any_acl())),
         case(&[(ALTER, CLUSTER)], |it, _| with!(CreateAclsRequest { creations: vec![acl("bob", READ, TOPIC, &it.name)] })),
         case(&[(ALTER, CLUSTER)], |_, _| with!(DeleteAclsRequest { filters: vec![any_acl().with_principal_filter(Some(text("User:bob")))] })),
-        case(&[(DESCRIBE, CLUSTER)], |_, _| with!(DescribeUserScramCredentialsRequest { users: None })),
+        case(&[(DESCRIBE, CLUSTER)], |_, _| DescribeUserScramCredentialsRequest::default()),
         case(&[(ALTER, CLUSTER)], |it, _| set_password_request(&it.name, 2, "other")),
         case(&[(DESCRIBE_CONFIGS, CLUSTER)], |_, _| DescribeClientQuotasRequest::default()),
         case(&[(ALTER_CONFIGS, CLUSTER)], |it, _| set_quota_request(&[("user", Some(&it.name))], "producer_byte_rate", Some(7.0))),
@@ -182,7 +182,7 @@ fn populate(admin: &mut Connection, name: &str) -> Target {
 /// The authorization errors in an answer.
 fn denials(answer: &str) -> Vec<String> {
     let codes = answer.split(" error_code: ").skip(1).chain(answer.split(" partition_error_code: ").skip(1));
-    let codes = codes.map(|rest| error(rest.split(',').next().unwrap().parse().unwrap()));
+    let codes = codes.map(|rest| error(rest.split([',', ' ']).next().unwrap().parse().unwrap()));
     let mut denials: Vec<String> = codes.filter(|name| name.ends_with("AuthorizationFailed")).collect();
     denials.dedup();
     denials

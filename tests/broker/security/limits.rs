@@ -64,12 +64,23 @@ fn groups_and_transactional_ids_have_limits_that_spare_those_that_exist() {
 }
 
 #[test]
-fn producers_take_turns_when_memory_is_short_and_one_that_stalls_loses_its_turn() {
-    let broker = Broker::start(&["queued.max.request.bytes=4000000"]);
-    broker.connect().create_topic("t", 1, &[]);
-    let (large, mut stalled) = (batch([vec![0; 900_000]]), broker.connect());
-    stalled.stream.write_all(&encode(&produce_request("t", [(0, large.clone())]), BY_NAME, 0)[..500_000]).unwrap();
+fn producers_take_turns_when_memory_is_short_and_only_one_that_stalls_is_closed() {
+    let broker = Broker::start(&["queued.max.request.bytes=4000000", "quota.window.num=2"]);
+    let [mut stalled, mut announcing, mut parked, mut throttled] = [(); 4].map(|()| broker.connect());
+    parked.create_topic("t", 1, &[]);
+    parked.create_topic("quiet", 1, &[]);
+    let large = batch([vec![0; 900_000]]);
+    let frame = encode(&produce_request("t", [(0, large.clone())]), BY_NAME, 0);
+    parked.call(
+        &super::quotas::set_quota_request(&[("client-id", Some("slow"))], "producer_byte_rate", Some(300_000.0)),
+        1,
+    );
+    let as_slow = [&frame[..14], b"slow", &frame[18..]].concat();
+    parked.send(&fetch_request("quiet", [(0, 0); 1000], 1).with_max_wait_ms(600_000), BY_NAME).unwrap();
+    announcing.stream.write_all(&frame[..100]).unwrap();
     std::thread::scope(|scope| {
+        scope.spawn(|| throttled.stream.write_all(&as_slow.repeat(2)).unwrap());
+        scope.spawn(|| stalled.stream.write_all(&frame[..500_000]).unwrap());
         for _ in 0..8 {
             scope.spawn(|| {
                 let mut client = broker.connect();
@@ -77,9 +88,14 @@ fn producers_take_turns_when_memory_is_short_and_one_that_stalls_loses_its_turn(
             });
         }
     });
-    assert_eq!(broker.connect().list_offset("t", 0, -1).offset, 40);
-    broker.connect().append("t", 0, large);
-    assert!(stalled.is_closed() && broker.log().contains("see queued.max.request.bytes"));
+    announcing.stream.write_all(&frame[100..]).unwrap();
+    assert!(
+        [&mut announcing, &mut throttled].into_iter().all(|it| it.next_frame().is_ok())
+            && throttled.next_frame().is_ok()
+    );
+    assert_eq!(broker.connect().list_offset("t", 0, -1).offset, 43);
+    assert!(stalled.is_closed() && broker.log().matches("see queued.max.request.bytes").count() == 1);
+    assert_eq!(parked.receive::<FetchRequest>(BY_NAME).unwrap().1.error_code, 0);
 }
 
 /// A control group, where the system lets the test make one. It goes after the process in it.
@@ -113,11 +129,13 @@ fn under_a_memory_cap_thousands_of_idle_and_hostile_clients_leave_another_served
 
     let announcing = |size: u32, sent: usize| [&size.to_be_bytes()[..], &[0, 0, 0, 9], &vec![0; sent]].concat();
     let parked = fetch_request("wide", (0..100_000).map(|it| (it % 5000, 0)), 1).with_max_wait_ms(600_000);
+    let small_parked = encode(&fetch_request("wide", [(0, 0)], 1).with_max_wait_ms(600_000), BY_NAME, 0);
     let abuses = [
         announcing(2_000_000_000, 1000),
         announcing(100_000_000, 90_000_000),
         announcing(2_000_000, 1_900_000),
         announcing(1_000_000, 1),
+        [encode(&produce_request("t", [(0, vec![0; 30_000_000].into())]), BY_NAME, 0), small_parked].concat(),
         encode(&fetch_request("t", [(0, 0)], 50 << 20), BY_NAME, 0).repeat(100),
         encode(&metadata_request(&["wide"], false), 12, 0).repeat(100),
         encode(&ApiVersionsRequest::default(), 0, 0).repeat(100_000),

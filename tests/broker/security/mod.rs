@@ -19,9 +19,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message};
 
+use crate::support::eventually;
 use crate::support::process::{Broker, Product};
 use crate::support::wire::{Access, Connection, text};
-use crate::support::{PATIENCE, eventually};
 
 const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
@@ -146,7 +146,8 @@ fn round_trip(config: &ClientConfig, topic: &str) {
     let consumer: BaseConsumer =
         config.clone().set("group.id", topic).set("auto.offset.reset", "earliest").create().unwrap();
     consumer.subscribe(&[topic]).unwrap();
-    assert!(consumer.poll(PATIENCE).unwrap().unwrap().payload() == Some(value.as_bytes()));
+    let record = eventually("it is read", || consumer.poll(Duration::from_millis(20))).unwrap();
+    assert!(record.payload() == Some(value.as_bytes()));
 }
 
 /// Waits until a consumer of `topic` reports this error.

@@ -77,8 +77,22 @@ fn after_a_handshake_of_version_0_tokens_are_bare() {
         client.stream.write_all(&[&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat()).unwrap();
         let mut answer = [1; 4];
         assert_eq!(client.stream.read_exact(&mut answer).is_ok() && answer == [0; 4], is_right);
-        assert_eq!(client.try_call(&metadata_request(&[], false), 1).is_ok(), is_right);
+        assert_eq!(client.try_call(&metadata_request(&[], false), 12).is_ok(), is_right);
     }
+}
+
+#[test]
+fn a_bare_token_that_looks_like_a_request_is_still_a_token() {
+    let settings = [
+        &*format!("sasl.jaas.config={PLAIN_MODULE} user_\u{8}x=pw;"),
+        "listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT",
+    ];
+    let broker = Broker::start(&settings);
+    let mut client = stranger(&broker);
+    client.call(&SaslHandshakeRequest::default().with_mechanism(text("PLAIN")), 0);
+    client.stream.write_all(b"\0\0\0\x06\0\x08x\0pw\0\0\0\0").unwrap();
+    assert!(client.next_frame().is_ok() && client.is_closed());
+    broker.wait_for_log("its request of 0 bytes is too short");
 }
 
 #[test]

@@ -111,7 +111,10 @@ fn kafkas_tools_and_kcat_use_the_secure_example() {
     assert_says(java("PLAIN", "pw", "other.pem", "topics", "--list"), "SslAuthenticationException");
     admin("acls", "--remove --force --topic a- --resource-pattern-type prefixed", "");
     assert_says(kcat("PLAIN", "pw", "ca.pem", "-C -t a-1 -e"), "Topic authorization failed");
-    assert_says(java("PLAIN", "pw", "ca.pem", "topics", "--describe --topic a-1"), "TopicAuthorizationException");
+    assert_says(
+        java("PLAIN", "pw", "ca.pem", "console-consumer", "--topic a-1 --group a-1"),
+        "TopicAuthorizationException",
+    );
     admin("configs", "--alter --user alice --delete-config SCRAM-SHA-256", "Completed");
     assert_says(kcat("SCRAM-SHA-256", "pw", "ca.pem", "-L -m 1"), "Authentication failed");
 }
