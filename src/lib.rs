@@ -9,6 +9,9 @@ mod simulation;
 
 pub mod node;
 
+mod http;
+
+mod inspect;
 mod server;
 
 mod api;
@@ -40,6 +43,7 @@ mod pattern;
 
 mod checksum;
 pub mod disk;
+mod metrics;
 mod net;
 #[cfg(test)]
 mod pages;

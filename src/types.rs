@@ -158,6 +158,11 @@ pub enum ScramHash {
 
 impl ScramHash {
     pub const ALL: [ScramHash; 2] = [ScramHash::Sha256, ScramHash::Sha512];
+
+    /// Its mechanism's number on the wire.
+    pub fn code(self) -> i8 {
+        self as i8 + 1
+    }
 }
 
 /// A SASL mechanism.

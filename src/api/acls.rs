@@ -24,14 +24,6 @@ pub fn permission(acl: &Acl) -> i8 {
     if acl.allows { ALLOW } else { DENY }
 }
 
-pub fn resource_type(code: i8) -> Option<ResourceType> {
-    ResourceType::ALL.into_iter().find(|it| *it as i8 == code)
-}
-
-pub fn operation(code: i8) -> Option<Operation> {
-    Operation::ALL.into_iter().find(|it| *it as i8 == code)
-}
-
 pub fn check_access(call: &Call<'_>, operation: Operation) -> Result<(), Refusal> {
     call.check_cluster(operation)?;
     let disabled = || Refusal::new(Code::SecurityDisabled, "No Authorizer is configured; set authorizer.class.name.");
@@ -39,8 +31,9 @@ pub fn check_access(call: &Call<'_>, operation: Operation) -> Result<(), Refusal
 }
 
 pub fn check_filter(filter: &DeleteAclsFilter) -> Result<(), Refusal> {
-    let is_known = (filter.resource_type_filter == ANY || resource_type(filter.resource_type_filter).is_some())
-        && (filter.operation == ANY || operation(filter.operation).is_some())
+    let is_known = (filter.resource_type_filter == ANY
+        || ResourceType::from_code(filter.resource_type_filter).is_some())
+        && (filter.operation == ANY || Operation::from_code(filter.operation).is_some())
         && (ANY..=PREFIXED).contains(&filter.pattern_type_filter)
         && (ANY..=ALLOW).contains(&filter.permission_type);
     is_known

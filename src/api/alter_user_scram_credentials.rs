@@ -24,10 +24,6 @@ const MAX_SALT_BYTES: usize = 256;
 /// A mechanism's number, with its new credential unless it is deleted.
 type Change<'a> = (i8, Option<&'a ScramCredentialUpsertion>);
 
-pub fn mechanism_code(hash: ScramHash) -> i8 {
-    hash as i8 + 1
-}
-
 pub async fn handle(call: &Call<'_>, request: AlterUserScramCredentialsRequest) -> AlterUserScramCredentialsResponse {
     let mut users = BTreeMap::<&str, Vec<Change<'_>>>::new();
     request.deletions.iter().for_each(|it| users.entry(&it.name).or_default().push((it.mechanism, None)));
@@ -66,7 +62,7 @@ fn command(call: &Call<'_>, image: &Image, name: &str, changes: &[Change<'_>]) -
     }
     let mut credentials = Vec::new();
     for &(mechanism, new) in changes {
-        let hash = ScramHash::ALL.into_iter().find(|hash| mechanism_code(*hash) == mechanism);
+        let hash = ScramHash::ALL.into_iter().find(|hash| hash.code() == mechanism);
         let hash =
             hash.ok_or_else(|| Refusal::new(Code::UnsupportedSaslMechanism, "The SCRAM mechanism is unknown."))?;
         let iterations = new.map_or(0, |it| it.iterations as u32);

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, ProduceR
 use kafka_protocol::protocol::Request;
 
 use super::broker::Broker;
-use crate::wire::{self, Envelope, Response, WireError};
+use crate::wire::{self, Envelope, Response, WireError, questions};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
@@ -42,7 +42,7 @@ pub fn answer(
     }
     let mut api_keys: Vec<ApiVersion> = offered.iter().map(listed).collect();
     api_keys.sort_by_key(|api| api.api_key);
-    let supported = FEATURES.map(|(name, level)| {
+    let supported = FEATURES.into_iter().chain([(questions::FEATURE, questions::VERSION)]).map(|(name, level)| {
         SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
     });
     let finalized = FEATURES.map(|(name, level)| {
@@ -51,7 +51,7 @@ pub fn answer(
             .with_min_version_level(level)
             .with_max_version_level(level)
     });
-    let response = response.with_supported_features(supported.into()).with_finalized_features(finalized.into());
+    let response = response.with_supported_features(supported.collect()).with_finalized_features(finalized.into());
     wire::encode(envelope, response.with_finalized_features_epoch(0).with_api_keys(api_keys))
 }
 

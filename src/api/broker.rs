@@ -17,6 +17,7 @@ use crate::controller::{Command, Controller, Outcome, Rejection};
 use crate::coordinator::{Coordinator, Step};
 use crate::group::{self, Environment, GroupError, Groups};
 use crate::metadata::Image;
+use crate::metrics::Counter;
 use crate::net::Network;
 use crate::replication::{self, Replicas};
 use crate::transaction::Transactions;
@@ -34,6 +35,7 @@ pub struct Broker {
     pub replicas: Arc<Replicas>,
     pub groups: Coordinator<Groups>,
     pub transactions: Coordinator<Transactions>,
+    pub rebalances: Arc<Counter>,
     pub(super) peers: Pool,
     /// The data directory does not tell upper from lower case.
     pub(super) folds_case: bool,
@@ -52,8 +54,9 @@ impl Broker {
         network: Arc<dyn Network>,
         folds_case: bool,
     ) -> Broker {
-        let (settings, hosting) = (config.clone(), replicas.clone());
-        let new_groups = move || Groups::new(Environment::new(&settings, hosting.image()));
+        let rebalances = Arc::<Counter>::default();
+        let (settings, hosting, counter) = (config.clone(), replicas.clone(), rebalances.clone());
+        let new_groups = move || Groups::new(Environment::new(&settings, hosting.image()).counting(counter.clone()));
         let (settings, hosting) = (config.transactions, replicas.clone());
         let new_transactions = move || {
             let max_ids = hosting.image().share_of(settings.max_ids, TRANSACTION_STATE_TOPIC);
@@ -74,6 +77,7 @@ impl Broker {
             config,
             controller,
             replicas,
+            rebalances,
             folds_case,
             large_decompressions,
             time_lookups,

@@ -8,14 +8,14 @@ use std::time::Duration;
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::protocol::{Request, StrBytes};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use super::broker::Broker;
 use super::fetch_sessions::FetchSessions;
+use super::node::Node;
 use super::presence::Spoken;
 use crate::config::Config;
-use crate::controller::Controller;
 use crate::metadata::{self, Image};
 use crate::security::{Exchange, Gate, Identity, Principal};
 use crate::types::{Endpoint, Mechanism};
@@ -23,24 +23,6 @@ use crate::wire::{self, Framing, WireError};
 
 const START_TIME: Duration = Duration::from_secs(10);
 const FOLLOWER_MAX_IDLE: Duration = Duration::from_secs(5);
-/// A flood of logins may take this many threads.
-const PASSWORD_HASHERS: usize = 2;
-
-/// What a node offers from the moment that it listens.
-pub struct Node {
-    pub config: Arc<Config>,
-    pub(super) controller: Arc<Controller>,
-    /// Once the node has joined its cluster and recovered its data. Until then it may not know the ACLs.
-    broker: watch::Receiver<Option<Arc<Broker>>>,
-    /// For clients, and for the controller's listener.
-    pub(super) hashers: [Semaphore; 2],
-}
-
-impl Node {
-    pub fn new(config: Arc<Config>, controller: Arc<Controller>, broker: watch::Receiver<Option<Arc<Broker>>>) -> Node {
-        Node { config, controller, broker, hashers: [(); 2].map(|()| Semaphore::new(PASSWORD_HASHERS)) }
-    }
-}
 
 /// A listener, as its connections know it.
 #[derive(Clone)]
@@ -77,6 +59,8 @@ pub struct Client {
     /// By its certificate, or else anonymous.
     presented: Identity,
     pub(super) logged_in: OnceLock<Identity>,
+    /// The user for whom another node's console has opened it.
+    pub(super) acting_as: OnceLock<Identity>,
     pub(super) stage: Mutex<Stage>,
     pub(super) logged_denials: AtomicU8,
     pub(super) is_short_of_memory: AtomicBool,
@@ -99,6 +83,7 @@ impl Client {
             broker: OnceLock::new(),
             presented: Identity { principal, address: address.ip() },
             logged_in: OnceLock::new(),
+            acting_as: OnceLock::new(),
             stage: Mutex::default(),
             logged_denials: AtomicU8::new(0),
             is_short_of_memory: AtomicBool::new(false),
@@ -117,7 +102,7 @@ impl Client {
     }
 
     pub(super) fn identity(&self) -> &Identity {
-        self.logged_in.get().unwrap_or(&self.presented)
+        self.acting_as.get().or(self.logged_in.get()).unwrap_or(&self.presented)
     }
 
     /// Whether it is past all the authentication that its listener has.

@@ -32,8 +32,8 @@ pub async fn handle(call: &Call<'_>, request: CreateAclsRequest) -> CreateAclsRe
 }
 
 fn acl(it: &AclCreation) -> Result<Acl, &'static str> {
-    let resource = acls::resource_type(it.resource_type).ok_or("The resource type is invalid.")?;
-    let operation = acls::operation(it.operation).ok_or("The operation is invalid.")?;
+    let resource = ResourceType::from_code(it.resource_type).ok_or("The resource type is invalid.")?;
+    let operation = Operation::from_code(it.operation).ok_or("The operation is invalid.")?;
     let [name, principal, host] = [&*it.resource_name, &it.principal, &it.host];
     Err(match () {
         () if ![LITERAL, PREFIXED].contains(&it.resource_pattern_type) => {

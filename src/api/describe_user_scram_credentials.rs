@@ -8,7 +8,6 @@ use kafka_protocol::messages::describe_user_scram_credentials_response::{
 };
 use kafka_protocol::messages::{DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse};
 
-use super::alter_user_scram_credentials::mechanism_code;
 use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::{remove_repeats, text};
@@ -31,7 +30,7 @@ pub async fn handle(
     let results = names.into_iter().map(|name| {
         let infos = ScramHash::ALL.into_iter().filter_map(|hash| {
             let iterations = image.credential(name, hash)?.iterations as i32;
-            Some(CredentialInfo::default().with_mechanism(mechanism_code(hash)).with_iterations(iterations))
+            Some(CredentialInfo::default().with_mechanism(hash.code()).with_iterations(iterations))
         });
         let found = access.clone().and_then(|()| match Vec::from_iter(infos) {
             _ if repeated.contains(name) => Err(Refusal::new(Code::DuplicateResource, "The user is named twice.")),

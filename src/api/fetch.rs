@@ -98,7 +98,11 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
             Source { replicas: &broker.replicas, reader: &reader, may_read: &may_read, hurry: &call.client.hurry };
         fetched = session.fetch(source, limits, lasting.is_some()).await;
         let records = fetched.iter().filter_map(|it| it.result.as_ref().ok()?.1.as_ref().ok());
-        throttle_time_ms = call.charge(quota, records.map(|records| records.len()).sum());
+        let bytes = records.map(|records| records.len()).sum();
+        if is_consumer {
+            call.client.entrance.node.metrics.fetched_bytes.add(bytes);
+        }
+        throttle_time_ms = call.charge(quota, bytes);
     } else if request.session_epoch == NEW_SESSION {
         // A session must start with an answer for each partition.
         lasting = None;

@@ -52,6 +52,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         unverified: Vec::new(),
         unreplicated: Vec::new(),
     };
+    call.client.entrance.node.metrics.produced_bytes.add(call.size);
     let throttle_time_ms = call.charge(call.quota(Traffic::Produce), call.size);
     let access = check_transactional_id(&call, &request);
     let mut topics = Vec::with_capacity(request.topic_data.len());

@@ -75,6 +75,11 @@ macro_rules! requests {
                     let call = Call { client, broker, envelope, client_id, size, rule: rule!($($rule)*) };
                     Ok(Some(Started::new(async move { wire::$encode(envelope, super::$handler::handle(&call, request).await) })))
                 })*
+                wire::questions::KEY if version == wire::questions::VERSION => {
+                    let rule = rule!(Describe Group, Describe Topic, Describe Cluster);
+                    let call = Call { client, broker, envelope, client_id: Default::default(), size, rule };
+                    Ok(Some(Started::new(super::questions::answer(call, frame))))
+                }
                 ApiVersionsRequest::KEY => Ok(Some(Started::new(ready(api_versions::answer(broker, envelope, frame, OFFERED))))),
                 _ => Err(WireError::unsupported(api_key, version)),
             }

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use futures_util::future::{join_all, select_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Config, ConfigError, Protection, SecurityConfig, Sources, Values, local_cluster};
+use crate::config::{Config, ConfigError, Protection, SecurityConfig, Sources, Values, items, local_cluster};
 use crate::disk::OsDisk;
 use crate::node::Node;
 use crate::types::Endpoint;
@@ -40,19 +39,13 @@ pub struct Arguments {
     brokers: Option<u16>,
 }
 
-pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
+pub fn run(arguments: Arguments, logs_json: bool) -> Result<(), Box<dyn Error>> {
     let sources = read_sources(&arguments)?;
     let configs = match arguments.brokers {
         Some(count) => local_cluster(&sources, count)?,
         None => vec![Config::new(&sources)?],
     };
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false);
-    // Raft's errors reach the log through the controller.
-    let filter = Targets::new().with_target("openraft", LevelFilter::OFF).with_default(Level::INFO);
-    tracing_subscriber::registry().with(format.log_internal_errors(false)).with(filter).init();
+    start_logging(logs_json)?;
 
     tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(32).build()?.block_on(async {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -84,6 +77,21 @@ pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         tracing::info!("stopped, with all data synced");
         Ok(())
     })
+}
+
+fn start_logging(as_json: bool) -> Result<(), String> {
+    let wanted = std::env::var("RUST_LOG").unwrap_or_default();
+    // Raft's errors reach the log through the controller. Later directives win.
+    let directives = Vec::from_iter(["info", "openraft=off"].into_iter().chain(items(&wanted))).join(",");
+    let filter: Targets = directives.parse().map_err(|cause| format!("RUST_LOG={wanted:?} is not valid: {cause}"))?;
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let format = if as_json {
+        format.json().flatten_event(true).boxed()
+    } else {
+        format.with_ansi(io::stderr().is_terminal()).boxed()
+    };
+    tracing_subscriber::registry().with(format).with(filter).init();
+    Ok(())
 }
 
 fn read_sources(arguments: &Arguments) -> Result<Sources, ConfigError> {
@@ -123,6 +131,10 @@ fn greeting(node: &Node, config: &Config) -> String {
             format!(", listening on {}", shown(bound, "*"))
         };
         let _ = writeln!(text, "  connect  {} ({}{detail})", shown(advertised, "localhost"), bound.listener);
+    }
+    if let Some(Endpoint { host, port, .. }) = &node.http_endpoint {
+        let host = if host.is_empty() { "localhost" } else { host }.to_owned();
+        let _ = writeln!(text, "  console  http://{}", Endpoint { listener: String::new(), host, port: *port });
     }
     let SecurityConfig { protections, access, .. } = &config.security;
     if access.has_acls || protections.iter().any(Protection::authenticates) {

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::net::{Network, Socket};
+use crate::wire::questions::{self, Question};
 use crate::wire::{self, PEER_KEY, PEER_VERSION};
 
 const MIN_READ_BYTES: usize = 16 << 10;
@@ -38,7 +39,7 @@ impl Connection {
         Connection { socket, client_id: client_id.into(), correlation_id: 0, input: BytesMut::new() }
     }
 
-    pub(super) fn into_socket(self) -> Socket {
+    pub fn into_socket(self) -> Socket {
         self.socket
     }
 
@@ -51,7 +52,21 @@ impl Connection {
 
     /// A request that only Ottla has.
     pub async fn call_peer<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<T> {
-        let frame = self.start(PEER_KEY, PEER_VERSION, wire::PEER_HEADER_VERSION)?;
+        self.call_own(PEER_KEY, PEER_VERSION, request).await
+    }
+
+    /// The inner error is Kafka's code.
+    pub async fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> io::Result<Result<T, i16>> {
+        self.call_own(questions::KEY, questions::VERSION, question).await
+    }
+
+    async fn call_own<T: DeserializeOwned>(
+        &mut self,
+        key: i16,
+        version: i16,
+        request: &impl Serialize,
+    ) -> io::Result<T> {
+        let frame = self.start(key, version, wire::PEER_HEADER_VERSION)?;
         let frame = postcard::to_extend(request, frame).map_err(invalid)?;
         postcard::from_bytes(&self.exchange(frame, 0).await?).map_err(invalid)
     }

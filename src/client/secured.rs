@@ -17,14 +17,15 @@ pub const LOGIN_CLIENT_ID: &str = "ottla-node";
 pub struct Secured {
     pub network: Arc<dyn Network>,
     pub gate: Arc<Gate>,
+    pub client_id: &'static str,
 }
 
 fn denied(cause: impl ToString) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, cause.to_string())
 }
 
-async fn log_in(socket: Socket, login: &Login) -> io::Result<Socket> {
-    let (mut connection, mechanism) = (Connection::over(socket, LOGIN_CLIENT_ID.to_owned()), login.mechanism.name());
+async fn log_in(socket: Socket, login: &Login, client_id: &str) -> io::Result<Socket> {
+    let (mut connection, mechanism) = (Connection::over(socket, client_id.to_owned()), login.mechanism.name());
     if connection.call(&SaslHandshakeRequest::default().with_mechanism(mechanism.into()), 1).await?.error_code != 0 {
         return Err(denied(format!("it does not offer {mechanism}")));
     }
@@ -33,7 +34,8 @@ async fn log_in(socket: Socket, login: &Login) -> io::Result<Socket> {
     while let Some(token) = next {
         let answer = connection.call(&SaslAuthenticateRequest::default().with_auth_bytes(token.into()), 2).await?;
         if answer.error_code != 0 {
-            return Err(denied(format!("it does not accept the password of {:?} in sasl.jaas.config", login.user)));
+            let place = if client_id == LOGIN_CLIENT_ID { " in sasl.jaas.config" } else { "" };
+            return Err(denied(format!("it does not accept the password of {:?}{place}", login.user)));
         }
         let step = move || supplicant.step(&answer.auth_bytes).map(|next| (supplicant, next)).map_err(denied);
         (supplicant, next) = blocking(step).await?;
@@ -48,7 +50,7 @@ impl Network for Secured {
             let socket = self.gate.connect(self.network.connect(address).await?, host).await?;
             match self.gate.sasl.as_ref().map(|sasl| sasl.login.as_ref()) {
                 None => Ok(socket),
-                Some(Some(login)) => log_in(socket, login).await,
+                Some(Some(login)) => log_in(socket, login, self.client_id).await,
                 Some(None) => Err(denied("this node has no username and password in sasl.jaas.config")),
             }
         })

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::cluster::{self, ClusterConfig};
 use super::error::ConfigError;
 use super::group::GroupConfig;
+use super::http::HttpConfig;
 use super::kind::items;
 use super::limits::Limits;
 use super::listeners::{self, Listener};
@@ -36,6 +37,7 @@ pub struct Config {
     pub delete_topics: bool,
     pub num_partitions: i32,
     pub security: SecurityConfig,
+    pub http: HttpConfig,
     pub limits: Limits,
     pub producer_expiration_ms: i64,
     pub retention_interval: Duration,
@@ -102,6 +104,7 @@ impl Config {
             delete_topics: values.get("delete.topic.enable"),
             num_partitions: values.get("num.partitions"),
             security,
+            http: HttpConfig::new(&values)?,
             limits: Limits::new(&values)?,
             producer_expiration_ms: values.get("producer.id.expiration.ms"),
             retention_interval: values.millis("log.retention.check.interval.ms"),

@@ -62,13 +62,17 @@ pub struct Listener {
     advertised: Option<Endpoint>,
     /// It serves only other nodes.
     pub for_controller: bool,
-    /// The node can do without it for as long as it is alone.
+    /// No setting names it, and the node can start without it.
     pub is_optional: bool,
 }
 
 impl Listener {
     pub(super) fn for_controller(bind: Endpoint, is_optional: bool) -> Listener {
         Listener { bind, advertised: None, for_controller: true, is_optional }
+    }
+
+    pub(super) fn for_http(bind: Endpoint, is_optional: bool) -> Listener {
+        Listener { bind, advertised: None, for_controller: false, is_optional }
     }
 
     /// As it is bound, and as it is advertised.

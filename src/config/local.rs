@@ -2,6 +2,7 @@
 
 use super::broker::Config;
 use super::error::ConfigError;
+use super::listeners::Listener;
 use super::sources::Sources;
 use crate::types::Endpoint;
 
@@ -32,6 +33,15 @@ pub fn local_cluster(sources: &Sources, count: u16) -> Result<Vec<Config>, Confi
         sources.set("listeners", &format!("{listener}://{}", address(host, id)));
         sources.set("controller.quorum.voters", &voters.join(",")).set("controller.listener.names", "");
         sources.set("log.dirs", &base.log_dir.join(format!("node{id}")).to_string_lossy());
+        if let Some(Listener { bind, is_optional, .. }) = &base.http.listener {
+            // The first node's console shows them all, so the others need one only if it is asked for.
+            let port = if bind.port == 0 { 0 } else { bind.port.saturating_add(id - 1) };
+            match (is_optional, id) {
+                (true, 1) => &mut sources,
+                (true, _) => sources.set("http.listen", ""),
+                (false, _) => sources.set("http.listen", &Endpoint { port, ..bind.clone() }.to_string()),
+            };
+        }
         // They all stop together, so there is no one to hand over to.
         sources.set("controlled.shutdown.enable", "false");
         Config::new(&sources)

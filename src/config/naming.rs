@@ -8,7 +8,7 @@ enum Rule {
     Replace { pattern: Regex, replacement: String, case: Option<char> },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct NamingRules(Vec<Rule>);
 
 /// Takes the text up to the next slash that is not escaped.

@@ -41,6 +41,20 @@ pub struct TlsConfig {
     pub naming: NamingRules,
 }
 
+impl TlsConfig {
+    pub fn for_client(keystore: Option<Store>, truststore: Store) -> TlsConfig {
+        TlsConfig {
+            keystore,
+            truststore: Some(truststore),
+            client_auth: ClientAuth::None,
+            protocols: ["TLSv1.3", "TLSv1.2"].map(str::to_owned).into(),
+            cipher_suites: Vec::new(),
+            checks_host: true,
+            naming: NamingRules::default(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Store {
     /// The setting that gives it.

@@ -95,6 +95,8 @@ pub static SETTINGS: &[Setting] = &[
     set("auto.create.topics.enable", Bool, "true", "Create a topic when a client asks for its metadata."),
     set("delete.topic.enable", Bool, "true", "Allow topics to be deleted."),
     set("num.partitions", Int(1), "1", "The partitions of a topic that is created without a count."),
+    set("http.listen", List, "127.0.0.1:9644", "The address of the console, `/metrics` and the health checks. Empty for none."),
+    set("http.allowed.hosts", List, "", "Host names by which the console may be reached, besides `localhost` and any IP address."),
     set("socket.request.max.bytes", Int(1), "104857600", "A larger request closes its connection."),
     set("fetch.max.bytes", Int(1024), "57671680", "The most records in one Fetch answer. A larger first batch is still returned."),
     set("max.connections", Int(0), UNLIMITED, "Further clients wait to be accepted. The limit on open files lowers this."),
@@ -229,5 +231,4 @@ pub static SETTINGS: &[Setting] = &[
     later_on_topics("leader.replication.throttled.replicas", List, ""),
     later_on_topics("follower.replication.throttled.replicas", List, ""),
 
-    later("http.listen", Text, ""),
 ];

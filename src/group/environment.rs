@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::assign::{Assignor, Range, RoundRobin, Sticky};
 use crate::config::{AccessConfig, Config, ConsumerTiming, GroupConfig};
 use crate::metadata::Image;
+use crate::metrics::Counter;
 use crate::security::Authorizer;
 
 #[derive(Clone)]
@@ -13,11 +14,16 @@ pub struct Environment {
     access: AccessConfig,
     /// The newest that a request has brought.
     pub image: Arc<Image>,
+    pub(super) rebalances: Arc<Counter>,
     /// Under the names that clients use. The first is the default.
     assignors: Vec<(String, Arc<dyn Assignor>)>,
 }
 
 impl Environment {
+    pub fn counting(self, rebalances: Arc<Counter>) -> Environment {
+        Environment { rebalances, ..self }
+    }
+
     pub fn new(config: &Config, image: Arc<Image>) -> Environment {
         let (config, access) = (config.groups.clone(), config.security.access.clone());
         let named = |name: &String| -> Arc<dyn Assignor> {
@@ -28,7 +34,7 @@ impl Environment {
             }
         };
         let assignors = config.assignors.iter().map(|name| (name.clone(), named(name))).collect();
-        Environment { config, access, image, assignors }
+        Environment { config, access, image, assignors, rebalances: Arc::default() }
     }
 
     /// `None` if there are no ACLs to obey.

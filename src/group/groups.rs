@@ -125,7 +125,12 @@ impl Groups {
     ) -> Result<T, GroupError> {
         check_id(id)?;
         let (group, written) = (self.groups.get_mut(id).ok_or(GroupError::UnknownMember)?, step.records.len());
+        let last = |it: &Membership| it.history().finished().back().map(|it| it.generation);
+        let before = last(&group.membership);
         let result = decide(&mut group.membership, &self.environment, step);
+        if last(&group.membership) != before {
+            self.environment.rebalances.add(1);
+        }
         group.membership.downgrade_if_due(&self.environment, step);
         if step.records.len() > written {
             group.changed_at = step.now.wall;
@@ -333,12 +338,8 @@ impl Groups {
         }
     }
 
-    #[cfg(test)]
-    pub(super) fn history(&self, id: &str) -> &super::history::History {
-        match self.membership(id).unwrap() {
-            Classic(group) => &group.history,
-            Consumer(group) => &group.history,
-        }
+    pub fn history(&self, id: &str) -> Result<&super::history::History, GroupError> {
+        self.membership(id).map(Membership::history)
     }
 
     /// Each group's id, with its type, protocol type and state.

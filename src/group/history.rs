@@ -116,7 +116,6 @@ impl History {
         History { owners, ..History::default() }
     }
 
-    #[cfg(test)]
     pub fn finished(&self) -> &VecDeque<Rebalance> {
         &self.finished
     }

@@ -22,6 +22,13 @@ use Membership::{Classic, Consumer};
 type IsRead<'a> = Box<dyn Fn(&str) -> bool + 'a>;
 
 impl Membership {
+    pub fn history(&self) -> &super::history::History {
+        match self {
+            Membership::Classic(group) => &group.history,
+            Membership::Consumer(group) => &group.history,
+        }
+    }
+
     pub fn new(id: &str) -> Membership {
         Classic(Box::new(ClassicGroup::new(id)))
     }

@@ -2,7 +2,7 @@
 
 mod classic;
 mod consumer;
-mod embedded;
+pub mod embedded;
 mod environment;
 mod error;
 mod groups;
@@ -18,5 +18,6 @@ pub use consumer::{Beat, ConsumerDescription, ConsumerView, Partitions};
 pub use environment::Environment;
 pub use error::GroupError;
 pub use groups::Groups;
+pub use history::{Cause, Rebalance};
 pub use messages::{Caller, Join, Leaving, MemberView, Protocol, Reply, State, Sync};
 pub use offsets::{Commit, CommittedOffset, Offsets};

@@ -19,6 +19,10 @@ pub enum ResourceType {
 }
 
 impl ResourceType {
+    pub fn from_code(code: i8) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| *it as i8 == code)
+    }
+
     pub const ALL: [ResourceType; 6] =
         [Self::Topic, Self::Group, Self::Cluster, Self::TransactionalId, Self::DelegationToken, Self::User];
 }
@@ -43,6 +47,11 @@ pub enum Operation {
 }
 
 impl Operation {
+    pub fn from_code(code: i8) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| *it as i8 == code)
+    }
+
+
     #[rustfmt::skip]
     pub const ALL: [Operation; 14] = [
         Self::All, Self::Read, Self::Write, Self::Create, Self::Delete, Self::Alter, Self::Describe,

@@ -10,10 +10,11 @@ use tokio::task::JoinSet;
 use super::data_dir::DataDir;
 use super::error::NodeError;
 use crate::api::{self, Broker};
-use crate::client::Secured;
+use crate::client::{LOGIN_CLIENT_ID, Secured};
 use crate::config::Config;
 use crate::controller::{Controller, Networks, Restart, Setup};
 use crate::disk::{self, Disk, ReservingDisk};
+use crate::http::{self, Inside};
 use crate::net::{Network, Tcp};
 use crate::replication::{Replicas, Upkeep};
 use crate::security::Gates;
@@ -29,6 +30,9 @@ const SPARE_FILES: usize = 64;
 pub struct Node {
     /// Each listener for clients as it is bound, and as it is advertised.
     pub endpoints: Vec<(Endpoint, Endpoint)>,
+    /// Where the console is.
+    pub http_endpoint: Option<Endpoint>,
+    http: JoinSet<()>,
     server: Server,
     brokering: Option<Brokering>,
     controller: Arc<Controller>,
@@ -49,9 +53,11 @@ impl Node {
     /// Returns once the node has joined its cluster, recovered its data, and serves clients.
     pub async fn start(config: Config, disk: Arc<dyn Disk>) -> Result<Node, NodeError> {
         // Ports first: a node that cannot listen leaves no files behind.
-        let wanted = config.listeners.clone();
-        let listeners = blocking(move || server::bind_all(&wanted).map_err(NodeError::from)).await?;
-        Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners).await
+        let (wanted, for_http) = (config.listeners.clone(), config.http.listener.clone());
+        let bind =
+            move || Ok::<_, NodeError>((server::bind_all(&wanted)?, server::bind_all(for_http.as_slice())?.pop()));
+        let (listeners, for_http) = blocking(bind).await?;
+        Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners, for_http).await
     }
 
     pub(crate) async fn start_on(
@@ -59,11 +65,13 @@ impl Node {
         disk: Arc<dyn Disk>,
         network: Arc<dyn Network>,
         listeners: Vec<Bound>,
+        for_http: Option<Bound>,
     ) -> Result<Node, NodeError> {
         let settings = config.clone();
         let gates = blocking(move || Gates::open(&settings.security).map_err(NodeError::from)).await?;
         let [quorum, brokers] = [&config.security.quorum_listener, &config.security.broker_listener].map(|listener| {
-            Arc::new(Secured { network: network.clone(), gate: gates.of(listener) }) as Arc<dyn Network>
+            Arc::new(Secured { network: network.clone(), gate: gates.of(listener), client_id: LOGIN_CLIENT_ID })
+                as Arc<dyn Network>
         });
         let reserve = std::path::absolute(config.log_dir.join("ottla.reserve"))?;
         let disk: Arc<dyn Disk> = Arc::new(ReservingDisk::new(disk, reserve, config.reserve_bytes));
@@ -97,8 +105,15 @@ impl Node {
         let max_connections =
             config.limits.connections.min(descriptors.saturating_sub(2 * options.max_open_files).max(1));
         let (ready, broker) = watch::channel(None);
-        let served = Arc::new(api::Node::new(config.clone(), controller.clone(), broker));
-        let server = Server::start(listeners, &served, &gates, max_connections, &lane.handle)?;
+        let served = Arc::new(api::Node::new(config.clone(), gates, controller.clone(), broker));
+        let server = Server::start(listeners, &served, max_connections, &lane.handle)?;
+        let (mut http, http_endpoint) = (JoinSet::new(), for_http.as_ref().map(|it| it.endpoint.clone()));
+        if let Some(Bound { open, .. }) = for_http {
+            http.spawn(http::serve(
+                open()?,
+                Arc::new(Inside::new(served.clone(), server.local(&served), brokers.clone())),
+            ));
+        }
 
         // Storage is recovered against metadata that is at least as new as anything that it has seen.
         let (image, restart) = controller.join(&own, &advertised).await?;
@@ -131,7 +146,8 @@ impl Node {
             ready.send_replace(Some(broker.clone()));
             brokering = Some(Brokering { broker, upkeep, coordinating, workers });
         }
-        Ok(Node { endpoints, server, brokering, controller, lane, data_dir })
+        served.note_start();
+        Ok(Node { endpoints, http_endpoint, http, server, brokering, controller, lane, data_dir })
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -146,7 +162,8 @@ impl Node {
     /// Hands its leaderships over, answers the writes in progress, then syncs everything, so that the next start has
     /// nothing to replay.
     pub async fn stop(self) -> Result<(), NodeError> {
-        let Node { server, mut brokering, controller, lane, data_dir, .. } = self;
+        let Node { mut http, server, mut brokering, controller, lane, data_dir, .. } = self;
+        http.shutdown().await;
         controller.step_down().await;
         if let Some(brokering) = brokering.as_mut().filter(|it| it.broker.config.cluster.controlled_shutdown) {
             brokering.upkeep.hand_over().await;

@@ -1,6 +1,7 @@
-//! Builds the uncompressed batches that the broker itself writes.
+//! Builds the uncompressed batches that Ottla itself writes.
 
 use super::batch::{Header, Sequenced, TRANSACTIONAL};
+use super::records::RecordHeader;
 use super::validate::ValidBatch;
 use crate::types::Timestamp;
 use crate::varint;
@@ -12,22 +13,32 @@ pub struct BatchBuilder {
     count: i32,
 }
 
+fn put_fields(record: &mut Vec<u8>, fields: [Option<&[u8]>; 2]) {
+    for field in fields {
+        varint::put_signed(record, field.map_or(-1, |bytes| bytes.len() as i64));
+        record.extend_from_slice(field.unwrap_or_default());
+    }
+}
+
 impl BatchBuilder {
     pub fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
-        let record = &mut self.record;
+        self.push_with(key, value, &[]);
+    }
+
+    /// Returns how many bytes that has added.
+    pub fn push_with(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[RecordHeader<'_>]) -> usize {
+        let (record, before) = (&mut self.record, self.body.len());
         record.clear();
         // No attributes, and the batch's own timestamp.
         record.extend([0, 0]);
         varint::put_signed(record, self.count.into());
-        for field in [key, value] {
-            varint::put_signed(record, field.map_or(-1, |bytes| bytes.len() as i64));
-            record.extend_from_slice(field.unwrap_or_default());
-        }
-        // No headers.
-        record.push(0);
+        put_fields(record, [key, value]);
+        varint::put_signed(record, headers.len() as i64);
+        headers.iter().for_each(|(name, value)| put_fields(record, [Some(name), *value]));
         varint::put_signed(&mut self.body, record.len() as i64);
         self.body.extend_from_slice(record);
         self.count += 1;
+        self.body.len() - before
     }
 
     pub fn is_empty(&self) -> bool {

@@ -16,6 +16,6 @@ pub use builder::BatchBuilder;
 pub use compression::{Codec, Compression};
 pub use error::{BatchError, Objection};
 pub use marker::Marker;
-pub use records::MAX_DECOMPRESSED_BYTES;
+pub use records::{MAX_DECOMPRESSED_BYTES, Record, RecordHeader};
 pub use rewrite::Retained;
 pub use validate::{MAX_REFUSED_RECORDS, Rules, ValidBatch, validate};

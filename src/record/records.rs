@@ -18,6 +18,18 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
     /// All of it, before any compression.
     pub encoded: &'a [u8],
+    /// Without their count, and known to be well formed.
+    pub encoded_headers: &'a [u8],
+}
+
+/// A name and a value.
+pub type RecordHeader<'a> = (&'a [u8], Option<&'a [u8]>);
+
+impl<'a> Record<'a> {
+    pub fn headers(&self) -> impl Iterator<Item = RecordHeader<'a>> {
+        let mut rest = self.encoded_headers;
+        std::iter::from_fn(move || Some((sized(&mut rest)??, sized(&mut rest)?)))
+    }
 }
 
 impl Batch<'_> {
@@ -59,10 +71,11 @@ pub(super) fn next_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<R
     let created = Timestamp(header.base_timestamp().0.wrapping_add(varint::get_i64(&mut fields)?));
     let offset = header.base_offset() + i64::from(varint::get_i32(&mut fields)?);
     let (key, value) = (sized(&mut fields)?, sized(&mut fields)?);
-    for _ in 0..u32::try_from(varint::get_i32(&mut fields)?).ok()? {
+    let (count, headers) = (u32::try_from(varint::get_i32(&mut fields)?).ok()?, fields);
+    for _ in 0..count {
         let (_name, _value) = (sized(&mut fields)??, sized(&mut fields)?);
     }
-    fields.is_empty().then_some(Record { offset, created, key, value, encoded })
+    fields.is_empty().then_some(Record { offset, created, key, value, encoded, encoded_headers: headers })
 }
 
 /// A length and that many bytes. The outer `None` is malformed input; the inner one is null.

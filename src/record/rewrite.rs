@@ -71,6 +71,15 @@ pub(super) fn rebuild(
 }
 
 impl ValidBatch {
+    /// For a batch that is not compressed yet.
+    pub fn compressed(self, codec: Codec) -> Result<ValidBatch, BatchError> {
+        let header = self.header;
+        match codec {
+            Codec::None => Ok(self),
+            _ => rebuild(header, header.record_count(), header.max_timestamp(), Compression::of(codec), &self.body),
+        }
+    }
+
     /// A batch of no records that stands for offsets whose records are gone, so that a log never has a gap. There may
     /// be up to `i32::MAX` of them.
     pub fn filler(offsets: std::ops::Range<Offset>, epoch: LeaderEpoch) -> ValidBatch {

@@ -18,6 +18,7 @@ use super::topic_options;
 use super::watch::Signals;
 use crate::config::{Config, Values};
 use crate::metadata::{Image, Topic};
+use crate::metrics::Counter;
 use crate::record::Rules;
 use crate::storage::{Catalog, Storage};
 use crate::types::{NodeId, PartitionId, TopicId};
@@ -102,6 +103,9 @@ pub struct Replicas {
     hosted: ArcSwap<Hosted>,
     pub(super) signals: Arc<Signals>,
     pub(super) is_cut_off: AtomicBool,
+    /// Of the partitions that this node leads.
+    pub isr_shrinks: Counter,
+    pub isr_expands: Counter,
     /// When each follower last sent a fetch.
     pub(super) last_fetches: Mutex<BTreeMap<NodeId, Instant>>,
 }
@@ -109,8 +113,9 @@ pub struct Replicas {
 impl Replicas {
     /// `image` is the one that storage was recovered with.
     pub fn new(config: Arc<Config>, storage: Arc<Storage>, image: &Arc<Image>) -> Replicas {
-        let (hosted, signals, is_cut_off, last_fetches) = Default::default();
-        let replicas = Replicas { config, storage, hosted, signals, is_cut_off, last_fetches };
+        let (hosted, signals, is_cut_off, last_fetches, isr_shrinks, isr_expands) = Default::default();
+        let replicas =
+            Replicas { config, storage, hosted, signals, is_cut_off, last_fetches, isr_shrinks, isr_expands };
         replicas.apply(image);
         replicas
     }
@@ -186,6 +191,7 @@ impl Replicas {
         }
         let values = settings(&self.config, image);
         for topic in changed.iter().filter_map(|id| image.topic(*id)) {
+            before.topic(topic.id).inspect(|was| self.count_isr_changes(was, topic));
             let updated = Arc::new(self.host(image, &values, topic, hosted.by_id.get(&topic.id), now));
             let placed = updated.partitions.iter().zip(&topic.partitions);
             let shared: Arc<[_]> = placed
@@ -203,6 +209,15 @@ impl Replicas {
         self.hosted.store(Arc::new(hosted));
         self.signals.roles_changed.send_replace(());
         self.signals.review_due.notify_one();
+    }
+
+    fn count_isr_changes(&self, before: &Topic, after: &Topic) {
+        let led =
+            before.partitions.iter().zip(&after.partitions).filter(|(_, it)| it.leader == Some(self.config.node_id));
+        for (before, after) in led {
+            self.isr_shrinks.add(before.isr.iter().filter(|id| !after.isr.contains(id)).count());
+            self.isr_expands.add(after.isr.iter().filter(|id| !before.isr.contains(id)).count());
+        }
     }
 
     fn host(

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::authorizer::Principal;
 use super::stores::StoreError;
 use super::tls::Tls;
-use crate::config::{SaslConfig, SecurityConfig};
+use crate::config::{Protection, SaslConfig, SecurityConfig};
 use crate::net::Socket;
+use crate::types::Timestamp;
 
 pub struct Gate {
     pub listener: String,
@@ -19,6 +20,18 @@ pub struct Gate {
 }
 
 impl Gate {
+    /// Reads the key store and the trust store.
+    pub fn open(protection: &Protection, is_for_nodes: bool) -> Result<Gate, StoreError> {
+        let Protection { listener, tls, sasl, trusts_anonymous } = protection.clone();
+        let tls = tls.map(|tls| Tls::open(&listener, tls).map(Arc::new)).transpose()?;
+        Ok(Gate { listener, tls, sasl, is_for_nodes, trusts_anonymous })
+    }
+
+    /// For connections from within the process, which are told the addresses of `listener`.
+    pub fn within(listener: &str) -> Gate {
+        Gate { listener: listener.to_owned(), tls: None, sasl: None, is_for_nodes: false, trusts_anonymous: false }
+    }
+
     /// Returns the socket to speak through, and whom a certificate names.
     pub async fn accept(&self, socket: Socket) -> io::Result<(Socket, Principal)> {
         match &self.tls {
@@ -48,18 +61,15 @@ impl Gate {
 pub struct Gates(Vec<Arc<Gate>>);
 
 impl Gates {
-    /// Reads the key stores and trust stores.
     pub fn open(config: &SecurityConfig) -> Result<Gates, StoreError> {
-        let gates = config.protections.iter().map(|it| {
-            Ok(Arc::new(Gate {
-                listener: it.listener.clone(),
-                tls: it.tls.clone().map(|tls| Tls::open(&it.listener, tls).map(Arc::new)).transpose()?,
-                sasl: it.sasl.clone(),
-                trusts_anonymous: it.trusts_anonymous,
-                is_for_nodes: [&config.quorum_listener, &config.broker_listener].contains(&&it.listener),
-            }))
-        });
+        let is_for_nodes = |listener| [&config.quorum_listener, &config.broker_listener].contains(&listener);
+        let gates = config.protections.iter().map(|it| Gate::open(it, is_for_nodes(&it.listener)).map(Arc::new));
         gates.collect::<Result<_, _>>().map(Gates)
+    }
+
+    /// When each listener's certificate expires.
+    pub fn expiries(&self) -> impl Iterator<Item = (&str, Timestamp)> {
+        self.0.iter().filter_map(|gate| Some((&*gate.listener, gate.tls.as_ref()?.expiry()?)))
     }
 
     pub fn of(&self, listener: &str) -> Arc<Gate> {

@@ -14,5 +14,5 @@ mod tls;
 pub use authorizer::{Authorizer, Identity, Principal};
 pub use gate::{Gate, Gates};
 pub use sasl::{Exchange, LoginFailure, Progress, Supplicant};
-pub use scram::{ITERATIONS, credential, new_credential};
+pub use scram::{ITERATIONS, credential, new_credential, new_salted_password};
 pub use stores::StoreError;

@@ -70,6 +70,12 @@ pub fn new_credential(hash: ScramHash, password: &str) -> Credential {
     derive(hash, password.as_bytes(), &keyless(&random()))
 }
 
+/// A new salt and the password under it, as a client sends them to be stored.
+pub fn new_salted_password(hash: ScramHash, password: &str) -> (Vec<u8>, Vec<u8>) {
+    let salt = random();
+    (salt.into(), salted(hash, password.as_bytes(), &salt, *ITERATIONS.start()))
+}
+
 /// For a user who has none, so that the answers are like those to a wrong password. No proof fits it.
 pub fn decoy(hash: ScramHash, user: &str) -> Credential {
     static KEY: LazyLock<[u8; SALT_BYTES]> = LazyLock::new(random);

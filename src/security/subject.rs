@@ -6,6 +6,8 @@ use x509_cert::Certificate;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Decode, Encode, Tag, Tagged};
 
+use crate::types::Timestamp;
+
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
     ("2.5.4.6", "C"),
@@ -17,6 +19,11 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.1", "UID"),
     ("0.9.2342.19200300.100.1.25", "DC"),
 ];
+
+pub fn expiry_of(certificate: &[u8]) -> Option<Timestamp> {
+    let not_after = Certificate::from_der(certificate).ok()?.tbs_certificate().validity().not_after;
+    Some(Timestamp(not_after.to_unix_duration().as_millis() as i64))
+}
 
 fn attribute(AttributeTypeAndValue { oid, value }: &AttributeTypeAndValue) -> Option<String> {
     let oid = oid.to_string();

@@ -18,10 +18,11 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::authorizer::Principal;
 use super::read_ahead::ReadAhead;
 use super::stores::{self, StoreError};
-use super::subject::subject_of;
+use super::subject::{expiry_of, subject_of};
 use crate::config::{ClientAuth, TlsConfig};
 use crate::net::Socket;
 use crate::task::blocking;
+use crate::types::Timestamp;
 
 /// A new connection has the files looked at, unless one did this recently.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +35,7 @@ struct Loaded {
     server: Option<Arc<ServerConfig>>,
     client: Option<Arc<ClientConfig>>,
     own: Option<Principal>,
+    expiry: Option<Timestamp>,
 }
 
 pub struct Tls {
@@ -92,6 +94,7 @@ fn load(config: &TlsConfig, [keys, trusted]: &[Vec<u8>; 2]) -> Result<Loaded, St
         ClientAuth::None => Some(Principal::anonymous()),
         _ => own.as_ref().and_then(|own| principal(config, own.cert.first()?).ok()),
     };
+    let expiry = own.as_ref().and_then(|own| own.cert.iter().filter_map(|it| expiry_of(it)).min());
     let own = own.map(|own| Arc::new(SingleCertAndKey::from(own)));
 
     let (mut of_clients, mut of_servers) = (WebPkiClientVerifier::no_client_auth(), None);
@@ -121,7 +124,7 @@ fn load(config: &TlsConfig, [keys, trusted]: &[Vec<u8>; 2]) -> Result<Loaded, St
             None => client.with_no_client_auth(),
         })
     });
-    Ok(Loaded { server, client, own: own_principal })
+    Ok(Loaded { server, client, own: own_principal, expiry })
 }
 
 impl Tls {
@@ -166,6 +169,11 @@ impl Tls {
         let config = config.ok_or(io::Error::other("this node has no ssl.truststore.location to check it by"))?;
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         Ok(Box::new(TlsConnector::from(config).connect(name, ReadAhead::new(socket)).await?))
+    }
+
+    /// Of the certificate in its chain that expires first.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.loaded.load().expiry
     }
 
     pub fn own_principal(&self) -> Option<Principal> {

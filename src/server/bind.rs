@@ -33,7 +33,8 @@ pub struct Bound {
 pub fn bind_all(listeners: &[Listener]) -> Result<Vec<Bound>, BindError> {
     let bound = listeners.iter().filter_map(|listener| match bind(listener) {
         Err(error) if listener.is_optional => {
-            tracing::warn!("no other node can join this one: {error}");
+            let loss = if listener.for_controller { "no other node can join this one" } else { "there is no console" };
+            tracing::warn!("{loss}: {error}");
             None
         }
         result => Some(result),
@@ -51,6 +52,7 @@ fn bind(listener: &Listener) -> Result<Bound, BindError> {
     }
     let (port, sockets) = bound.map_err(|cause| {
         let advice = match cause.kind() {
+            _ if listener.bind.listener == "HTTP" => "choose another address in http.listen",
             ErrorKind::AddrInUse => "stop the other program, or choose another port in listeners",
             _ => "check the listeners setting",
         };

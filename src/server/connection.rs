@@ -17,7 +17,7 @@ use super::inbox::{Head, Inbox};
 use super::memory::{Memory, OWN_BYTES, REVIEW_INTERVAL, Share};
 use super::outbox::Outbox;
 use crate::api::{self, Client, Started};
-use crate::wire::WireError;
+use crate::wire::{self, WireError};
 
 /// Past any of these, no further request starts.
 const MAX_IN_FLIGHT: usize = 1024;
@@ -48,6 +48,14 @@ enum Event {
     Closed,
 }
 
+struct InFlight<'a> {
+    started: Started<'a>,
+    /// Of its request.
+    size: usize,
+    api_key: i16,
+    since: Instant,
+}
+
 struct Connection<'a, S> {
     stream: S,
     client: &'a Client,
@@ -58,8 +66,8 @@ struct Connection<'a, S> {
     had_large_request: bool,
     /// When the last request started, if it did.
     large_since: Option<Instant>,
-    /// In request order, each with its request's size.
-    replies: VecDeque<(Started<'a>, usize)>,
+    /// In request order.
+    replies: VecDeque<InFlight<'a>>,
     in_flight_bytes: usize,
     reply_memory: usize,
     /// The one request in flight does not overlap.
@@ -162,14 +170,15 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     frame = Bytes::copy_from_slice(&frame);
                 }
             }
+            let (api_key, since) = (wire::api_key_of(&frame).unwrap_or(-1), Instant::now());
             match api::start(self.client, frame).await {
                 Ok(Some(reply)) => {
                     self.in_flight_bytes += head.size;
                     self.reply_memory += reply.memory;
-                    self.replies.push_back((reply, head.size));
+                    self.replies.push_back(InFlight { started: reply, size: head.size, api_key, since });
                     self.exclusive = !head.overlaps;
                 }
-                Ok(None) => {}
+                Ok(None) => self.client.entrance.node.metrics.observe_request(api_key, since.elapsed()),
                 Err(error) => self.refuse(&error),
             }
             self.large_since = is_large.then(Instant::now);
@@ -262,8 +271,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     }
 
     fn collect_answers(&mut self, context: &mut Context<'_>) {
-        while let Some((Started { reply, memory }, size)) = self.replies.front_mut() {
+        while let Some(InFlight { started: Started { reply, memory }, size, api_key, since }) = self.replies.front_mut()
+        {
             let Poll::Ready(answer) = reply.as_mut().poll(context) else { return };
+            self.client.entrance.node.metrics.observe_request(*api_key, since.elapsed());
             self.in_flight_bytes -= *size;
             self.reply_memory -= *memory;
             self.replies.pop_front();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,16 +17,38 @@ use super::bind::Bound;
 use super::connection;
 use super::memory::Memory;
 use crate::api::{Client, Entrance, Node};
-use crate::net::{Accepted, Incoming};
-use crate::security::Gates;
+use crate::net::{Accepted, Incoming, Socket};
+use crate::security::{Gate, Identity};
 
 const MAX_NODE_CONNECTIONS: usize = 4096;
+const LOCAL_BUFFER_BYTES: usize = 256 << 10;
 
 /// Dropping it, like `stop`, ends the listeners and the connections, but does not wait for them.
 pub struct Server {
     accepting: JoinSet<()>,
     /// Each connection holds a receiver.
     stopping: watch::Sender<bool>,
+    shared: Arc<Shared>,
+}
+
+/// Makes connections that do not leave the process.
+#[derive(Clone)]
+pub struct Local {
+    entrance: Entrance,
+    shared: Arc<Shared>,
+    stopping: watch::Sender<bool>,
+}
+
+impl Local {
+    pub fn connect(&self, Identity { principal, address }: Identity) -> Socket {
+        let ((near, far), address) = (tokio::io::duplex(LOCAL_BUFFER_BYTES), SocketAddr::new(address, 0));
+        let client = Client::new(self.entrance.clone(), principal, address, address);
+        let (shared, stopping) = (self.shared.clone(), self.stopping.subscribe());
+        tokio::spawn(async move {
+            connection::serve(Box::new(far) as Socket, &client, &shared.memory, Instant::now(), stopping).await
+        });
+        Box::new(near)
+    }
 }
 
 /// What all connections draw on.
@@ -61,24 +83,19 @@ struct Acceptor {
 
 impl Server {
     /// Listeners for the controller are served on `lane`, and have a limit of their own.
-    pub fn start(
-        listeners: Vec<Bound>,
-        node: &Arc<Node>,
-        gates: &Gates,
-        max_connections: usize,
-        lane: &Handle,
-    ) -> io::Result<Server> {
-        let mut server = Server { accepting: JoinSet::new(), stopping: watch::Sender::new(false) };
+    pub fn start(listeners: Vec<Bound>, node: &Arc<Node>, max_connections: usize, lane: &Handle) -> io::Result<Server> {
         let [for_clients, for_nodes, for_brokers] =
             [max_connections, MAX_NODE_CONNECTIONS, MAX_NODE_CONNECTIONS].map(|count| Arc::new(Semaphore::new(count)));
         let shared =
             Arc::new(Shared { memory: Memory::new(node.config.limits.queued_bytes), by_address: Mutex::default() });
+        let mut server =
+            Server { accepting: JoinSet::new(), stopping: watch::Sender::new(false), shared: shared.clone() };
         let has_several = listeners.iter().filter(|it| !it.for_controller).count() > 1;
         for Bound { endpoint, for_controller, open, .. } in listeners {
             let (runtime, slots) =
                 if for_controller { (lane.clone(), &for_nodes) } else { (Handle::current(), &for_clients) };
             let _entered = runtime.enter();
-            let entrance = Entrance { node: node.clone(), gate: gates.of(&endpoint.listener), for_controller };
+            let entrance = Entrance { node: node.clone(), gate: node.gates.of(&endpoint.listener), for_controller };
             // As in Kafka, clients on other listeners cannot shut followers out.
             let spare_slots =
                 (has_several && !for_controller && entrance.gate.is_for_nodes).then(|| for_brokers.clone());
@@ -86,6 +103,12 @@ impl Server {
             server.accepting.spawn(Acceptor { entrance, shared, slots, spare_slots, stopping }.run(open()?));
         }
         Ok(server)
+    }
+
+    pub fn local(&self, node: &Arc<Node>) -> Local {
+        let gate = Arc::new(Gate::within(&node.config.security.broker_listener));
+        let entrance = Entrance { node: node.clone(), gate, for_controller: false };
+        Local { entrance, shared: self.shared.clone(), stopping: self.stopping.clone() }
     }
 
     /// Returns once every connection has answered the writes that it began, or has run out of time to.
@@ -147,7 +170,10 @@ async fn serve(accepted: Accepted, entrance: Entrance, slot: Slot, mut stopping:
         Err(_) => return tracing::warn!("{address} has not finished TLS within connections.max.handshake.ms"),
     };
     let client = Client::new(entrance, principal, address, local_address);
+    let metrics = &client.entrance.node.metrics;
+    metrics.opened_connections.add(1);
     connection::serve(socket, &client, &slot.shared.memory, deadline, stopping.clone()).await;
+    metrics.closed_connections.add(1);
     drop(slot);
     if !*stopping.borrow() {
         client.disconnect().await;

@@ -8,4 +8,4 @@ mod memory;
 mod outbox;
 
 pub use bind::{BindError, Bound, bind_all};
-pub use listener::Server;
+pub use listener::{Local, Server};

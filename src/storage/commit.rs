@@ -15,6 +15,7 @@ use super::files::{SegmentFiles, Unsynced};
 use super::journal::Journal;
 use super::log::{Log, Position};
 use crate::disk::{Disk, File};
+use crate::metrics::Histogram;
 
 /// A larger buffer of entries is freed after its round.
 const KEPT_ENTRY_BYTES: usize = 4 << 20;
@@ -86,6 +87,7 @@ pub struct Commits {
     failure: OnceLock<StorageFailed>,
     congested: AtomicBool,
     relieved: Notify,
+    pub times: Histogram,
 }
 
 impl Commits {
@@ -97,6 +99,7 @@ impl Commits {
             failure: OnceLock::new(),
             congested: AtomicBool::new(false),
             relieved: Notify::new(),
+            times: Histogram::default(),
         }
     }
 
@@ -119,7 +122,9 @@ impl Commits {
             let next = Ticket(queue.ticket.0 + 1);
             mem::replace(&mut queue.ticket, next)
         };
+        let started = std::time::Instant::now();
         let overhead = round.persist(disk, journal).map_err(|error| self.fail(error))?;
+        self.times.observe(started.elapsed());
 
         // Readers see the data before its producer hears of it.
         for (log, end) in round.ends.drain(..) {

@@ -248,6 +248,10 @@ impl Storage {
         Ok((appended, ticket))
     }
 
+    pub fn commit_times(&self) -> &crate::metrics::Histogram {
+        &self.commits.times
+    }
+
     /// Starts committing all appends so far. Callers append what they have first, so that it shares a round.
     pub fn submit(&self) {
         match self.options.durability {

@@ -5,6 +5,7 @@ mod encode;
 mod error;
 mod frame;
 mod peer;
+pub mod questions;
 
 pub use decode::{Envelope, decode};
 pub use encode::{Response, encode, encode_fetch, encode_token};

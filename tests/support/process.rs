@@ -50,10 +50,10 @@ impl Drop for Application {
     }
 }
 
-/// The binary, out of reach of the caller's `KAFKA_*` variables.
+/// The binary, out of reach of the caller's `KAFKA_*` variables, and without a console on the usual port.
 pub fn ottla() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
-    command.env_clear();
+    command.env_clear().env("KAFKA_HTTP_LISTEN", "");
     command
 }
 

@@ -208,5 +208,5 @@ fn the_history_keeps_the_last_hundred() {
         a = sim.joined(waiter);
         sim.sync(&a);
     }
-    assert!(sim.groups.history("g").finished().iter().map(|it| it.generation).eq(22..=121));
+    assert!(sim.groups.history("g").unwrap().finished().iter().map(|it| it.generation).eq(22..=121));
 }

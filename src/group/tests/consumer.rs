@@ -373,7 +373,7 @@ fn under_churn_lost_answers_and_compaction_no_partition_has_two_owners() {
         }
         let owned: usize = members.iter().map(|member| member.owned.len()).sum();
         assert_eq!(
-            (owned, sim.summary().1, sim.groups.history("g").is_rebalancing()),
+            (owned, sim.summary().1, sim.groups.history("g").unwrap().is_rebalancing()),
             (size + 3, State::Stable, false)
         );
     });

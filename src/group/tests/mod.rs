@@ -160,7 +160,7 @@ impl Sim {
     }
 
     fn last_rebalance(&self) -> &Rebalance {
-        self.groups.history("g").finished().back().unwrap()
+        self.groups.history("g").unwrap().finished().back().unwrap()
     }
 
     fn offset(&self) -> Option<i64> {

@@ -1,0 +1,76 @@
+//! Gathers all that the doctor looks at. What the user may not see is left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::brokers::{ClusterView, cluster};
+use super::groups::{GroupView, add_history, add_lag_times, group_ids, groups};
+use super::records::{latest, time_at};
+use super::topics::{TopicView, configs, offsets, with_offsets};
+use crate::client::{Cluster, LATEST, Offsets, Result};
+use crate::types::Timestamp;
+
+pub(super) const RECENT_MS: i64 = 600_000;
+/// Keys are sampled from the end of this many partitions, and as many are looked at for a transaction.
+const MAX_SAMPLED: usize = 512;
+const SAMPLE_RECORDS: i64 = 200;
+
+#[derive(Default)]
+pub struct Evidence {
+    pub now: Timestamp,
+    pub cluster: ClusterView,
+    pub topics: Vec<TopicView>,
+    pub groups: Vec<GroupView>,
+    /// The first offset of the last ten minutes.
+    pub recent: Offsets,
+    /// Of the topics whose records expire.
+    pub retention_ms: BTreeMap<String, i64>,
+    /// A topic, a key of its latest records, and the several partitions that have it.
+    pub split_keys: Vec<(String, Vec<u8>, BTreeSet<i32>)>,
+    /// A topic, a partition, and the offset and time at which its oldest open transaction starts.
+    pub open_transactions: Vec<(String, i32, i64, Timestamp)>,
+}
+
+pub async fn gather(client: &Cluster) -> Result<Evidence> {
+    let ((cluster, topics), now) = (cluster(client).await?, Timestamp::now());
+    let topics = with_offsets(client, topics).await;
+    let mut evidence =
+        Evidence { now, recent: offsets(client, &topics, now.0 - RECENT_MS, false).await, ..Evidence::default() };
+    for broker in cluster.brokers.iter().filter(|it| it.address.is_some() && it.problem.is_none()) {
+        evidence.groups.extend(groups(client, group_ids(client, Some(broker.id)).await?).await?);
+    }
+    for group in &mut evidence.groups {
+        add_lag_times(client, group, &topics).await;
+        let _ = add_history(client, group).await;
+    }
+    for (name, settings) in configs(client, &topics, &["retention.ms", "cleanup.policy"]).await {
+        let expires = settings.get("cleanup.policy").is_some_and(|it| it.contains("delete"));
+        let retention = settings.get("retention.ms").and_then(|it| it.parse().ok()).filter(|ms| expires && *ms > 0);
+        evidence.retention_ms.extend(retention.map(|ms| (name, ms)));
+    }
+    let (stable, mut room) = (offsets(client, &topics, LATEST, true).await, MAX_SAMPLED);
+    for topic in &topics {
+        for (&index, &offset) in stable.get(&topic.name).into_iter().flatten() {
+            let is_held = topic.partitions.get(index as usize).is_some_and(|it| it.end > Some(offset));
+            if is_held && evidence.open_transactions.len() < MAX_SAMPLED {
+                let time = time_at(client, topic, index, offset).await;
+                evidence.open_transactions.extend(time.map(|time| (topic.name.clone(), index, offset, time)));
+            }
+        }
+        let written = topic.partitions.iter().filter(|it| it.end > it.start && !topic.internal);
+        let from: BTreeMap<i32, i64> = written.take(room).map(|it| (it.partition, 0)).collect();
+        if from.len() > 1 {
+            room -= from.len();
+            let mut places = BTreeMap::<Vec<u8>, BTreeSet<i32>>::new();
+            let _ = latest(client, topic, from, SAMPLE_RECORDS, |index, record| {
+                record
+                    .key
+                    .filter(|key| (1..=1024).contains(&key.len()))
+                    .map(|key| places.entry(key.into()).or_default().insert(index));
+            })
+            .await;
+            let split = places.into_iter().find(|(_, partitions)| partitions.len() > 1);
+            evidence.split_keys.extend(split.map(|(key, partitions)| (topic.name.clone(), key, partitions)));
+        }
+    }
+    Ok(Evidence { cluster, topics, ..evidence })
+}
