@@ -12,7 +12,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 
-# Against kcat, and Apache Kafka's tools, Java clients, Streams and Connect. Needs kcat, openssl, java and mvn.
+# Against kcat, and Apache Kafka's tools, Java clients, Streams and Connect, and the console in a browser.
+# Needs kcat, openssl, java, mvn and chromium.
 test-tools:
 	tests/apache-kafka classpath
 	cargo test --locked --test broker -- --ignored tools
@@ -21,7 +22,7 @@ test-tools:
 test-power-cut:
 	cargo test --locked --test broker -- --ignored power_cut full_disk memory_cap
 
-# Beside Apache Kafka, in over an hour. Needs Linux, java and mvn. Try ARGS=--help.
+# Beside Apache Kafka, in over an hour. Needs Linux, kcat, java and mvn. Try ARGS=--help.
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 

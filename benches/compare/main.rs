@@ -1,6 +1,7 @@
 //! Runs Ottla and Apache Kafka in turn under the same load, and prints their figures with the ratios.
 //! `docs/performance.md` has the method. Linux only, since it reads `/proc`.
 
+mod commands;
 mod compaction;
 mod failover;
 mod groups;
@@ -21,7 +22,7 @@ use support::process::Product;
 #[derive(Parser)]
 struct Arguments {
     /// The workloads to run; all by default
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "sticky", "joining", "compaction", "failover", "failover-10k"])))]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "commands", "sticky", "joining", "compaction", "failover", "failover-10k"])))]
     workloads: Vec<String>,
     /// Run only this durability mode
     #[arg(long)]
@@ -74,7 +75,10 @@ fn main() {
     if wanted("start-up") {
         report::start_up(measure::start_up(Product::Ottla, &plan), kafka.map(|kafka| measure::start_up(kafka, &plan)));
     }
-    if wanted("sticky") {
+    if wanted("commands") {
+report::commands(commands::measure(&plan));
+}
+if wanted("sticky") {
         report::sticky(groups::sticky(&plan));
     }
     if wanted("joining") {

@@ -96,3 +96,8 @@ pub fn joining(ottla: f64, kafka: Option<f64>) {
 pub fn compaction(ottla: f64, kafka: Option<f64>) {
     table("Compaction", &["MiB of new log a second"], vec![vec![compare(ottla, kafka, true)]]);
 }
+
+pub fn commands(jobs: Vec<(&str, [f64; 2])>) {
+    let rows = jobs.into_iter().map(|(name, [ottla, kcat])| vec![name.to_owned(), compare(ottla, Some(kcat), false)]);
+    table("The command line beside kcat", &["Job", "Launch to exit, ms"], rows.collect());
+}
