@@ -544,14 +544,14 @@ function groupsPage() {
     { title: 'State', value: (it) => it.state, show: (it) => badge(it.state, stateTone(it.state)) },
     { title: 'Protocol', value: (it) => it.protocol }, { title: 'Assignor', value: (it) => it.assignor },
     numeric('Members', (it) => it.members), numeric('Lag', (it) => it.lag),
-    numeric('Behind by', (it) => it.lag_seconds, duration),
+    numeric('Behind by', (it) => it.lag_seconds ?? null, duration),
   ]));
   return polling('groups', null, 5000, [stats, list.node], (/** @type {GroupRow[]} */ groups) => {
     const rebalancing = groups.filter((it) => stateTone(it.state) === 'warn').length;
     patch(stats, stat('Groups', count(groups.length)), stat('Members', count(sum(groups.map((it) => it.members)))),
       stat('Rebalancing', count(rebalancing), rebalancing > 0 && 'warn'),
       stat('Total lag', count(sum(groups.map((it) => it.lag)))));
-    list.node.classList.toggle('untimed', groups.every((it) => it.lag_seconds === null));
+    list.node.classList.toggle('untimed', !groups.some((it) => it.lag_seconds));
     list.set(groups);
   });
 }
@@ -601,9 +601,9 @@ function groupPage(name) {
     numeric('Committed', (it) => it.committed), numeric('End', (it) => it.end), numeric('Lag', (it) => it.lag),
     numeric('Behind by', (it) => it.lag_seconds, duration),
   ]));
-  const timeline = paged({
+  const coordinator = el('small'), timeline = paged({
     title: 'Rebalances', empty: 'No rebalances are on record.', size: 8, body: events.node, show: events.show,
-    text: (it) => [...it.causes, ...it.moves.map(moveText)].join('\n'),
+    extra: coordinator, text: (it) => [...it.causes, ...it.moves.map(moveText)].join('\n'),
   });
   const nodes = [stats, el('div', 'pair', lag.node, age.node), owners.node, timeline.node, list.node];
   return polling('group', name, 2000, nodes, (/** @type {Group} */ group) => {
@@ -611,11 +611,12 @@ function groupPage(name) {
     const members = group.members.map((it) =>
       ({ ...it, owned: owned.get(it.id) ?? [], isIdle: group.reads_topics && !owned.has(it.id) }));
     const idle = members.filter((it) => it.isIdle).length, oldest = most(group.partitions.map((it) => it.lag_seconds));
-    clients = new Map(members.map((it) => [it.id, it.client_id || it.id]));
+    const namesakes = groupBy(members, (it) => it.client_id);
+    clients = new Map(members.map((it) => [it.id, namesakes.get(it.client_id)?.length === 1 && it.client_id || it.id]));
     patch(stats, stat('State', group.state, stateTone(group.state)), stat('Members', count(members.length)),
       stat('Idle members', count(idle), idle > 0 && 'warn'), stat('Lag', count(group.lag)),
-      stat('Protocol', group.protocol), stat('Assignor', group.assignor || '–'),
-      stat('Coordinator', `Broker ${group.coordinator}`));
+      stat('Protocol', group.protocol), stat('Assignor', group.assignor || '–'));
+    patch(coordinator, new Text(`Coordinated by broker ${group.coordinator}`));
     lag.add(group.lag);
     age.add(group.lag && !oldest ? null : oldest);
     const nobody = unowned ? [{ id: '', client_id: 'Unassigned', host: '', owned: unowned, isIdle: false }] : [];
