@@ -62,9 +62,14 @@ pub fn run(arguments: Arguments, logs_json: bool) -> Result<(), Box<dyn Error>> 
             () = &mut told_to_stop => return Ok(()),
         };
         log_settings(&configs[0].values);
-        // A broker keeps serving when no one reads its output.
         let greetings: String = nodes.iter().zip(&configs).map(|(node, config)| greeting(node, config)).collect();
-        let _ = io::stdout().write_all(greetings.as_bytes());
+        if logs_json {
+            // A collector gets both streams as one.
+            greetings.lines().for_each(|line| tracing::info!("{}", line.trim_start()));
+        } else {
+            // A broker keeps serving when no one reads its output.
+            let _ = io::stdout().write_all(greetings.as_bytes());
+        }
         let failure = tokio::select! {
             () = told_to_stop => None,
             (failure, ..) = select_all(nodes.iter().map(|node| Box::pin(node.failed()))) => Some(failure),
