@@ -1,4 +1,4 @@
-.PHONY: run test lint test-tools test-power-cut bench docs
+.PHONY: run test lint test-tools test-power-cut docker-test dist bench docs
 
 # Serves on localhost:9092. ARGS go to `ottla serve`.
 run:
@@ -21,6 +21,20 @@ test-tools:
 # Cuts the power to an ext4 image under load, fills one, and floods a node under a memory cap. Needs root on Linux.
 test-power-cut:
 	cargo test --locked --test broker -- --ignored power_cut full_disk memory_cap
+
+# Builds the image and runs the compose files. Needs root, kcat, curl, java, mvn, and Debian's podman, buildah, runc,
+# netavark, aardvark-dns, iptables, podman-compose and debootstrap.
+docker-test:
+	tests/containers
+
+# The release archive, in target/dist.
+dist: NAME = ottla-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell rustc --print host-tuple)
+dist:
+	cargo build --locked --release
+	rm -rf target/dist
+	mkdir -p target/dist/$(NAME)
+	cp -r target/release/ottla README.md CHANGELOG.md LICENSE config docs target/dist/$(NAME)
+	cd target/dist && tar -czf $(NAME).tar.gz $(NAME) && sha256sum $(NAME).tar.gz >$(NAME).tar.gz.sha256
 
 # Beside Apache Kafka, in over an hour. Needs Linux, kcat, java and mvn. Try ARGS=--help.
 bench:

@@ -1,9 +1,11 @@
 //! Ottla, a fast and durable Kafka-compatible broker.
 //!
 //! The modules are listed from the top down, and each imports only from the groups below its own.
-//! `docs/architecture.md` has the map. The library's interface is not stable yet.
+//! `docs/architecture.md` has the map. [`embed`] and [`assign`] are the library's interface; the rest may change.
 
 pub mod cli;
+#[warn(missing_docs)]
+pub mod embed;
 #[cfg(test)]
 mod simulation;
 
@@ -44,6 +46,7 @@ mod pattern;
 mod checksum;
 pub mod disk;
 mod metrics;
+mod neighbours;
 mod net;
 #[cfg(test)]
 mod pages;

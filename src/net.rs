@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
@@ -36,5 +36,21 @@ impl Network for Tcp {
             stream.set_nodelay(true)?;
             Ok(Box::new(stream) as Socket)
         })
+    }
+}
+
+/// A free port that no one else is given, though a listener of ours can come and go on it.
+pub struct ReservedPort {
+    pub port: u16,
+    _socket: Option<TcpSocket>,
+}
+
+impl ReservedPort {
+    pub fn new() -> io::Result<ReservedPort> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(([127, 0, 0, 1], 0).into())?;
+        // Only Linux lets a second socket bind beside one that does not listen.
+        Ok(ReservedPort { port: socket.local_addr()?.port(), _socket: cfg!(target_os = "linux").then_some(socket) })
     }
 }

@@ -76,9 +76,9 @@ fn main() {
         report::start_up(measure::start_up(Product::Ottla, &plan), kafka.map(|kafka| measure::start_up(kafka, &plan)));
     }
     if wanted("commands") {
-report::commands(commands::measure(&plan));
-}
-if wanted("sticky") {
+        report::commands(commands::measure(&plan));
+    }
+    if wanted("sticky") {
         report::sticky(groups::sticky(&plan));
     }
     if wanted("joining") {

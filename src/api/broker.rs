@@ -11,6 +11,7 @@ use super::fetch_sessions::SessionRoom;
 use super::presence::Presence;
 use super::throttle::Throttles;
 use super::translate::millis;
+use crate::assign::Assignor;
 use crate::client::Pool;
 use crate::config::{Config, TransactionConfig, Values};
 use crate::controller::{Command, Controller, Outcome, Rejection};
@@ -53,10 +54,13 @@ impl Broker {
         replicas: Arc<Replicas>,
         network: Arc<dyn Network>,
         folds_case: bool,
+        assignors: Vec<Arc<dyn Assignor>>,
     ) -> Broker {
         let rebalances = Arc::<Counter>::default();
         let (settings, hosting, counter) = (config.clone(), replicas.clone(), rebalances.clone());
-        let new_groups = move || Groups::new(Environment::new(&settings, hosting.image()).counting(counter.clone()));
+        let new_groups = move || {
+            Groups::new(Environment::new(&settings, hosting.image()).offering(&assignors).counting(counter.clone()))
+        };
         let (settings, hosting) = (config.transactions, replicas.clone());
         let new_transactions = move || {
             let max_ids = hosting.image().share_of(settings.max_ids, TRANSACTION_STATE_TOPIC);

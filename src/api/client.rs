@@ -191,8 +191,13 @@ impl Client {
     /// The host and port at which this client can reach `broker`.
     pub(super) fn route_to(&self, image: &Image, broker: &metadata::Broker) -> Option<(StrBytes, i32)> {
         let Endpoint { host, port, .. } = broker.endpoints.iter().find(|it| self.is_on(&it.listener))?;
+        let (node, is_alone) = (&self.entrance.node, image.brokers().len() == 1);
+        let is_from_host = |_: &u16| is_alone && host.is_empty() && !node.neighbours.contains(self.address.ip());
+        if let Some(published) = node.config.published_port.filter(is_from_host) {
+            return Some(("localhost".into(), (if published == 0 { *port } else { published }).into()));
+        }
         // Every node must give a client the same address for a broker.
-        let in_cluster = Some(&broker.peer.host).filter(|_| image.brokers().len() > 1);
+        let in_cluster = Some(&broker.peer.host).filter(|_| !is_alone);
         let host = [host].into_iter().chain(in_cluster).find(|host| !host.is_empty()).cloned();
         Some((host.unwrap_or_else(|| self.local_address.ip().to_canonical().to_string()).into(), (*port).into()))
     }

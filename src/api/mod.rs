@@ -38,6 +38,7 @@ mod errors;
 mod fetch;
 mod fetch_sessions;
 mod find_coordinator;
+mod first_topics;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;

@@ -12,6 +12,7 @@ use crate::config::{Config, Offer};
 use crate::controller::Controller;
 use crate::metadata::Image;
 use crate::metrics::Metrics;
+use crate::neighbours::Neighbours;
 use crate::security::{Exchange, Gates, LoginFailure, Principal, Progress};
 use crate::task::blocking;
 use crate::types::Mechanism;
@@ -28,6 +29,8 @@ pub struct Node {
     pub(super) broker: watch::Receiver<Option<Arc<Broker>>>,
     /// For clients, and for the controller's listener.
     pub(super) hashers: [Semaphore; 2],
+    /// Known only if there is a `published.port`.
+    pub(super) neighbours: Neighbours,
     has_started: AtomicBool,
 }
 
@@ -35,12 +38,13 @@ impl Node {
     pub fn new(
         config: Arc<Config>,
         gates: Gates,
+        neighbours: Neighbours,
         controller: Arc<Controller>,
         broker: watch::Receiver<Option<Arc<Broker>>>,
     ) -> Node {
         let (hashers, (metrics, has_started)) =
             ([(); 2].map(|()| Semaphore::new(PASSWORD_HASHERS)), Default::default());
-        Node { config, gates, metrics, controller, broker, hashers, has_started }
+        Node { config, gates, metrics, controller, broker, hashers, neighbours, has_started }
     }
 
     pub fn image(&self) -> Arc<Image> {

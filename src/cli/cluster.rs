@@ -95,6 +95,17 @@ pub async fn reach_goal(cluster: &Cluster, goal: Goal<'_>, dry_run: bool) -> Res
     {
         return Err(format!("there is no broker {id}; see `ottla cluster status`").into());
     }
+    if let Goal::Drain(id) = goal {
+        let held = inspect::log_dirs(cluster, id).await.into_iter().flatten().flat_map(|it| it.topics);
+        if let hidden @ 1.. =
+            held.filter(|it| !it.partitions.is_empty() && inspect::topic_named(&topics, &it.name).is_none()).count()
+        {
+            return Err(format!(
+                "broker {id} holds {hidden} topic(s) that you may not describe, so they cannot be moved"
+            )
+            .into());
+        }
+    }
     let moves = inspect::plan(&view.brokers, &topics, goal)?;
     if dry_run {
         return Ok(moves);
@@ -129,8 +140,15 @@ pub async fn reach_goal(cluster: &Cluster, goal: Goal<'_>, dry_run: bool) -> Res
     Ok(moves)
 }
 
-pub async fn doctor(cluster: &Cluster, out: &mut Output) -> Result {
-    let findings = inspect::diagnose(&inspect::gather(cluster).await?);
+#[derive(clap::Args)]
+pub struct DoctorArguments {
+    /// How long a transaction may be open
+    #[arg(long, value_name = "TIME", default_value_t = inspect::STUCK_AFTER.into())]
+    stuck_after: humantime::Duration,
+}
+
+pub async fn doctor(arguments: DoctorArguments, cluster: &Cluster, out: &mut Output) -> Result {
+    let findings = inspect::diagnose(&inspect::gather(cluster).await?, *arguments.stuck_after);
     out.report(&findings, |out| {
         findings.iter().try_for_each(|it| {
             out.line(format_args!("{} {}: {}", if it.urgent { "URGENT" } else { "advice" }, it.subject, it.kind))?;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::output::{Output, Result};
+use super::signals::told_to_stop;
 use crate::client::{self, Cluster, EARLIEST, LATEST, Member, PATIENCE, Reader, retrying};
 use crate::inspect::RecordView;
 use crate::record::Record;
@@ -106,16 +106,31 @@ fn print(out: &mut Output, separator: Option<&str>, partition: i32, record: &Rec
 pub async fn run(arguments: Arguments, cluster: &Cluster, out: &mut Output) -> Result {
     let Arguments { topic, group, assignor, .. } = &arguments;
     let mut member = group.as_ref().map(|group| Member::new(cluster, group, topic, assignor.as_deref()));
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let told_to_stop = told_to_stop()?;
     let result = tokio::select! {
         result = consume(&arguments, cluster, member.as_mut(), out) => result,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = told_to_stop => Ok(()),
     };
     if let Some(member) = member {
         member.leave().await;
     }
     result
+}
+
+/// How far the group has got with each partition, or else where it is to start.
+async fn group_positions(
+    cluster: &Cluster,
+    group: &str,
+    topic: &str,
+    starts: &BTreeMap<i32, i64>,
+) -> Result<BTreeMap<i32, i64>> {
+    let committed = retrying(|| async { cluster.committed(cluster.coordinator(group).await?, group).await });
+    let committed = committed.await?.remove(topic).unwrap_or_default();
+    let mut positions = cluster.topic_offsets(topic, EARLIEST, true).await?;
+    for (index, oldest) in &mut positions {
+        *oldest = *committed.get(index).or(starts.get(index)).unwrap_or(&0).max(oldest);
+    }
+    Ok(positions)
 }
 
 async fn consume(
@@ -145,15 +160,16 @@ async fn consume(
             let owned = member.beat().await?;
             reader.positions.retain(|index, _| owned.contains(index));
             if owned.len() > reader.positions.len() {
-                let committed =
-                    retrying(|| async { cluster.committed(cluster.coordinator(group).await?, group).await });
-                let (committed, oldest) = (
-                    committed.await?.remove(topic).unwrap_or_default(),
-                    cluster.topic_offsets(topic, EARLIEST, true).await?,
-                );
-                for index in owned {
-                    let start = committed.get(&index).or(starts.get(&index)).max(oldest.get(&index));
-                    reader.positions.entry(index).or_insert(start.copied().unwrap_or(0));
+                let positions = group_positions(cluster, group, topic, &starts).await?;
+                owned.iter().for_each(|index| {
+                    _ = reader.positions.entry(*index).or_insert(*positions.get(index).unwrap_or(&0))
+                });
+                // A group that has started at the end must not start at a later end next time.
+                member.commit(&reader.positions).await?;
+            } else if owned.is_empty() && arguments.to_end {
+                let positions = group_positions(cluster, group, topic, &starts).await?;
+                if !positions.iter().any(|(index, offset)| is_wanted(*index, *offset)) {
+                    return Ok(());
                 }
             }
         }
@@ -173,8 +189,8 @@ async fn consume(
         let polled = polled.await;
         printed.and_then(|()| out.flush())?;
         has_moved = !matches!(polled, Ok(false));
-        if let Some(member) = member.as_ref().filter(|_| has_moved) {
-            cluster.commit(group, Some(member.id_and_epoch()), topic, &reader.positions).await?;
+        if let Some(member) = member.as_mut().filter(|_| has_moved) {
+            member.commit(&reader.positions).await?;
         }
         match polled {
             Err(error) if !error.is_transient() || failing_since.get_or_insert(Instant::now()).elapsed() > PATIENCE => {

@@ -12,6 +12,7 @@ mod output;
 mod perf;
 mod produce;
 mod serve;
+mod signals;
 mod topics;
 
 use std::io::{self, ErrorKind, Write};
@@ -88,7 +89,7 @@ enum Command {
     Acls(Remote<access::AclArguments>),
     /// Look for what is wrong, and say how to fix it
     #[command(after_help = "Examples:\n  ottla doctor\n  ottla doctor --json")]
-    Doctor(Connect),
+    Doctor(Remote<cluster::DoctorArguments>),
     /// Read segment files, without a broker
     #[command(subcommand, after_help = log::EXAMPLES)]
     Log(log::Command),
@@ -112,7 +113,7 @@ async fn run_client(command: Command, out: &mut Output) -> Result {
         Command::Cluster(it) => cluster::run(it.arguments, &it.connect.cluster()?, out).await,
         Command::Users(it) => access::users(it.arguments, &it.connect.cluster()?, out).await,
         Command::Acls(it) => access::acls(it.arguments, &it.connect.cluster()?, out).await,
-        Command::Doctor(connect) => cluster::doctor(&connect.cluster()?, out).await,
+        Command::Doctor(it) => cluster::doctor(it.arguments, &it.connect.cluster()?, out).await,
         Command::Log(command) => log::run(command, out),
         Command::Health(arguments) => health::run(arguments, out),
         Command::Completions { shell } => {

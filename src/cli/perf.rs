@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::output::{Output, Result, progress};
 use super::produce::Compression;
+use super::signals::told_to_stop;
 use super::topics::{Shape, create, delete};
 use crate::client::{Cluster, Producer, Reader, retrying};
 
@@ -72,7 +73,7 @@ struct Figures {
 }
 
 async fn measure(cluster: &Cluster, partitions: u32, load: &Load) -> Result<Figures> {
-    let topic = format!("ottla-perf-{:08x}", fastrand::u32(..));
+    let (topic, told_to_stop) = (format!("ottla-perf-{:08x}", fastrand::u32(..)), told_to_stop()?);
     create(
         cluster,
         &topic,
@@ -81,7 +82,7 @@ async fn measure(cluster: &Cluster, partitions: u32, load: &Load) -> Result<Figu
     .await?;
     let figures = tokio::select! {
         figures = drive(cluster, &topic, partitions, load) => figures,
-        _ = tokio::signal::ctrl_c() => Err("interrupted".into()),
+        () = told_to_stop => Err("interrupted".into()),
     };
     let deleted = delete(cluster, &topic).await;
     figures.and_then(|figures| Ok(deleted.map(|()| figures)?))

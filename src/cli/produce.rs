@@ -11,6 +11,7 @@ use super::topics::pair;
 use crate::assign::Partitioner;
 use crate::assign::partitioner::{ByKey, Explicit, KeyHash, Random, RoundRobin, StickyBatch};
 use crate::client::{Cluster, Producer};
+use crate::inspect::{self, TopicView};
 use crate::record::Codec;
 
 pub const EXAMPLES: &str = "\
@@ -109,6 +110,11 @@ pub async fn run(arguments: Arguments, cluster: &Cluster, out: &mut Output) -> R
     let (sender, mut chunks) = mpsc::channel(32);
     std::thread::spawn(move || read_lines(&sender).map_err(|error| sender.blocking_send(Err(error))));
     let mut producer = Producer::new(cluster, &arguments.topic, arguments.compression.codec()).await?;
+    let topic = [TopicView { name: arguments.topic.clone(), ..TopicView::default() }];
+    let limits = inspect::configs(cluster, &topic, &["max.message.bytes"]).await.into_values().flatten();
+    limits.filter_map(|(_, bytes)| bytes.parse().ok()).for_each(|bytes| producer.keep_batches_below(bytes));
+    let shared = arguments.header.iter().flat_map(|(name, value)| [name, value]).chain(&arguments.key);
+    let shared_bytes: usize = shared.map(|it| it.len() + 3).sum();
     let headers =
         Vec::from_iter(arguments.header.iter().map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))));
     let (mut partitioner, mut number, mut records) = (partitioner(&arguments), 0u64, 0u64);
@@ -131,7 +137,7 @@ pub async fn run(arguments: Arguments, cluster: &Cluster, out: &mut Output) -> R
                         (Some(&line[..at]), &line[at + finder.needle().len()..])
                     }
                 };
-                if producer.is_full(line.len()) {
+                if producer.is_full(line.len() + shared_bytes) {
                     producer.flush().await?.into_iter().for_each(|it| partitioner.batch_closed(it));
                 }
                 let count = producer.partitions;

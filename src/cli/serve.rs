@@ -8,10 +8,10 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{join_all, select_all, try_join_all};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::signals::told_to_stop;
 use crate::config::{Config, ConfigError, Protection, SecurityConfig, Sources, Values, items, local_cluster};
 use crate::disk::OsDisk;
 use crate::node::Node;
@@ -23,6 +23,7 @@ pub const EXAMPLES: &str = "\
 Examples:
   ottla serve
   ottla serve --brokers 3
+  ottla serve --ephemeral --override listeners=PLAINTEXT://localhost:0
   ottla serve config/server.properties
   ottla serve --override listeners=PLAINTEXT://:19092 --override log.dirs=/var/lib/ottla
   KAFKA_NUM_PARTITIONS=6 ottla serve";
@@ -34,35 +35,37 @@ pub struct Arguments {
     /// Set one setting; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
-    /// Run a whole cluster of this many nodes, on 9092 and the ports after it
+    /// Run a whole cluster of this many nodes, on 9092 and the ports after it; from port 0, on free ones
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=16))]
     brokers: Option<u16>,
+    /// Keep the data in a temporary directory, and remove it on exit
+    #[arg(long)]
+    ephemeral: bool,
+    /// Listen on every interface and keep the data in DIR, unless settings say otherwise, as the image does
+    #[arg(long, value_name = "DIR")]
+    container: Option<String>,
 }
 
 pub fn run(arguments: Arguments, logs_json: bool) -> Result<(), Box<dyn Error>> {
-    let sources = read_sources(&arguments)?;
-    let configs = match arguments.brokers {
+    let mut sources = read_sources(&arguments)?;
+    let temporary = arguments.ephemeral.then(|| tempfile::Builder::new().prefix("ottla-").tempdir()).transpose()?;
+    temporary.iter().for_each(|dir| _ = sources.set("log.dirs", &dir.path().to_string_lossy()));
+    let (configs, _ports) = match arguments.brokers {
         Some(count) => local_cluster(&sources, count)?,
-        None => vec![Config::new(&sources)?],
+        None => (vec![Config::new(&sources)?], Vec::new()),
     };
     start_logging(logs_json)?;
 
     tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(32).build()?.block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut told_to_stop = pin!(async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        });
-        // A node may wait for the others for ever, and one that has not served yet can be cut short at any point.
+        let mut told_to_stop = pin!(told_to_stop()?);
+// A node may wait for the others for ever, and one that has not served yet can be cut short at any point.
         let nodes = tokio::select! {
             biased;
-            nodes = try_join_all(configs.iter().map(|config| Node::start(config.clone(), Arc::new(OsDisk)))) => nodes?,
+            nodes = try_join_all(configs.iter().map(|config| Node::start(config.clone(), Arc::new(OsDisk), Vec::new()))) => nodes?,
             () = &mut told_to_stop => return Ok(()),
         };
         log_settings(&configs[0].values);
-        let greetings: String = nodes.iter().zip(&configs).map(|(node, config)| greeting(node, config)).collect();
+        let greetings: String = nodes.iter().zip(&configs).map(|(node, config)| greeting(node, config, arguments.ephemeral)).collect();
         if logs_json {
             // A collector gets both streams as one.
             greetings.lines().for_each(|line| tracing::info!("{}", line.trim_start()));
@@ -110,6 +113,9 @@ fn read_sources(arguments: &Arguments) -> Result<Sources, ConfigError> {
     for assignment in &arguments.overrides {
         sources.assignment(assignment)?;
     }
+    if let Some(data_dir) = &arguments.container {
+        sources.in_container(data_dir)?;
+    }
     Ok(sources)
 }
 
@@ -123,7 +129,7 @@ fn log_settings(values: &Values) {
     }
 }
 
-fn greeting(node: &Node, config: &Config) -> String {
+fn greeting(node: &Node, config: &Config, is_ephemeral: bool) -> String {
     let mut text = format!("Ottla {} is ready as node {}\n", env!("CARGO_PKG_VERSION"), config.node_id);
     for (bound, advertised) in &node.endpoints {
         let shown = |endpoint: &Endpoint, wildcard: &str| match endpoint.host.as_str() {
@@ -146,7 +152,9 @@ fn greeting(node: &Node, config: &Config) -> String {
         let rights = if access.has_acls { "ACLs are enforced" } else { "no ACLs: whoever gets in may do everything" };
         let _ = writeln!(text, "  rights   {rights}");
     }
-    let promise = if config.sync_before_ack {
+    let promise = if is_ephemeral {
+        "removed on exit"
+    } else if config.sync_before_ack {
         "synced before each acknowledgement"
     } else {
         "NOT synced: a power cut can lose acknowledged records"

@@ -1,6 +1,6 @@
 //! A member of a KIP-848 group that reads one topic.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
@@ -15,12 +15,15 @@ use crate::types::TopicId;
 pub struct Member<'a> {
     cluster: &'a Cluster,
     group: &'a str,
+    topic: &'a str,
     request: ConsumerGroupHeartbeatRequest,
+    /// Of a commit that was begun and given up.
+    uncommitted: Option<BTreeMap<i32, i64>>,
     pub next_beat: Instant,
 }
 
 impl<'a> Member<'a> {
-    pub fn new(cluster: &'a Cluster, group: &'a str, topic: &str, assignor: Option<&str>) -> Member<'a> {
+    pub fn new(cluster: &'a Cluster, group: &'a str, topic: &'a str, assignor: Option<&str>) -> Member<'a> {
         let request = ConsumerGroupHeartbeatRequest::default()
             .with_group_id(text(group))
             .with_member_id(text(&TopicId::random().to_string()))
@@ -28,11 +31,27 @@ impl<'a> Member<'a> {
             .with_subscribed_topic_names(Some(vec![text(topic)]))
             .with_server_assignor(assignor.map(text))
             .with_topic_partitions(Some(Vec::new()));
-        Member { cluster, group, request, next_beat: Instant::now() }
+        Member { cluster, group, topic, request, uncommitted: None, next_beat: Instant::now() }
     }
 
-    pub fn id_and_epoch(&self) -> (&str, i32) {
-        (&self.request.member_id, self.request.member_epoch)
+    pub async fn commit(&mut self, positions: &BTreeMap<i32, i64>) -> Result<()> {
+        self.uncommitted = Some(positions.clone());
+        let member = Some((&*self.request.member_id, self.request.member_epoch));
+        match self.cluster.commit(self.group, member, self.topic, positions).await {
+            // It was too slow, and has been dropped. The commit is taken only if no one else has come.
+            Err(error)
+                if matches!(
+                    error.code(),
+                    Some(Code::UnknownMemberId | Code::StaleMemberEpoch | Code::FencedMemberEpoch)
+                ) =>
+            {
+                let _ = self.cluster.commit(self.group, None, self.topic, positions).await;
+                self.next_beat = Instant::now();
+            }
+            result => result?,
+        }
+        self.uncommitted = None;
+        Ok(())
     }
 
     /// Returns its partitions. The caller has committed all that it has read, and reads no others from now on.
@@ -68,7 +87,13 @@ impl<'a> Member<'a> {
     }
 
     pub async fn leave(mut self) {
-        self.request.member_epoch = -1;
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.beat()).await;
+        let leaving = async {
+            if let Some(positions) = self.uncommitted.take() {
+                let _ = self.commit(&positions).await;
+            }
+            self.request.member_epoch = -1;
+            self.beat().await
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(5), leaving).await;
     }
 }

@@ -17,7 +17,8 @@ pub const EARLIEST: i64 = -2;
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
 impl Cluster {
-    /// At a time, or `EARLIEST` or `LATEST`, for each topic, partition and leader. Those that have none are left out.
+    /// At a time, or `EARLIEST` or `LATEST`, for each topic, partition and leader. It is -1 where there is nothing since that time.
+    /// Those that do not answer are left out.
     pub async fn offsets<'a>(
         &self,
         partitions: impl Iterator<Item = (&'a str, i32, i32)>,
@@ -41,7 +42,7 @@ impl Cluster {
         }
         let mut offsets = Offsets::new();
         for topic in join_all(calls).await.into_iter().flatten().flat_map(|answer| answer.topics) {
-            let found = topic.partitions.iter().filter(|it| it.error_code == 0 && it.offset >= 0);
+            let found = topic.partitions.iter().filter(|it| it.error_code == 0);
             offsets.entry(topic.name.to_string()).or_default().extend(found.map(|it| (it.partition_index, it.offset)));
         }
         offsets
@@ -51,14 +52,13 @@ impl Cluster {
     pub async fn topic_offsets(&self, topic: &str, time: i64, is_stable: bool) -> Result<BTreeMap<i32, i64>> {
         retrying(|| async {
             let leaders = self.leaders(topic, false).await?;
-            let at = |time| {
-                self.offsets((0..).zip(&leaders).map(|(index, leader)| (topic, index, *leader)), time, is_stable)
-            };
-            let mut offsets = at(if time >= 0 { LATEST } else { time }).await.remove(topic).unwrap_or_default();
-            let unled = kafka_protocol::ResponseError::LeaderNotAvailable.code();
-            check(|| format!("topic {topic}"), if offsets.len() < leaders.len() { unled } else { 0 }, None)?;
-            if time >= 0 {
-                offsets.extend(at(time).await.into_values().flatten());
+            let mut offsets = BTreeMap::new();
+            for time in (time >= 0).then_some(LATEST).into_iter().chain([time]) {
+                let partitions = (0..).zip(&leaders).map(|(index, leader)| (topic, index, *leader));
+                let found = self.offsets(partitions, time, is_stable).await.remove(topic).unwrap_or_default();
+                let unled = kafka_protocol::ResponseError::LeaderNotAvailable.code();
+                check(|| format!("topic {topic}"), if found.len() < leaders.len() { unled } else { 0 }, None)?;
+                offsets.extend(found.into_iter().filter(|(_, offset)| *offset >= 0));
             }
             Ok(offsets)
         })

@@ -24,6 +24,7 @@ pub struct Producer<'a> {
     id: types::Producer,
     leaders: Mutex<Vec<i32>>,
     pub partitions: NonZeroU32,
+    round_bytes: usize,
     sequences: BTreeMap<i32, i32>,
     pending: BTreeMap<i32, BatchBuilder>,
     pending_bytes: usize,
@@ -54,12 +55,28 @@ impl<'a> Producer<'a> {
             granted.await.map(|it| types::Producer { id: ProducerId(it.producer_id.0), epoch: it.producer_epoch })?;
         let (topic, leaders, (sequences, pending, pending_bytes)) =
             (topic.to_owned(), leaders.into(), Default::default());
-        Ok(Producer { cluster, topic, codec, id, leaders, partitions, sequences, pending, pending_bytes })
+        Ok(Producer {
+            cluster,
+            topic,
+            codec,
+            id,
+            leaders,
+            partitions,
+            round_bytes: ROUND_BYTES,
+            sequences,
+            pending,
+            pending_bytes,
+        })
+    }
+
+    /// For a topic whose `max.message.bytes` is lower than usual.
+    pub fn keep_batches_below(&mut self, bytes: usize) {
+        self.round_bytes = ROUND_BYTES.min((bytes / 10 * 9).saturating_sub(100));
     }
 
     /// Whether a record of this size must wait for a flush.
     pub fn is_full(&self, bytes: usize) -> bool {
-        self.pending_bytes > 0 && self.pending_bytes + bytes > ROUND_BYTES
+        self.pending_bytes > 0 && self.pending_bytes + bytes > self.round_bytes
     }
 
     pub fn push(&mut self, partition: u32, key: Option<&[u8]>, value: &[u8], headers: &[RecordHeader<'_>]) {

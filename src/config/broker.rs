@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cluster::{self, ClusterConfig};
 use super::error::ConfigError;
+use super::first_topics::{self, FirstTopic};
 use super::group::GroupConfig;
 use super::http::HttpConfig;
 use super::kind::items;
@@ -38,6 +39,9 @@ pub struct Config {
     pub num_partitions: i32,
     pub security: SecurityConfig,
     pub http: HttpConfig,
+    /// Where the host reaches this node's container. 0 for the listener's own port.
+    pub published_port: Option<u16>,
+    pub first_topics: Vec<FirstTopic>,
     pub limits: Limits,
     pub producer_expiration_ms: i64,
     pub retention_interval: Duration,
@@ -88,6 +92,11 @@ impl Config {
             return refuse("broker.id", "it differs from node.id");
         }
         values.topic(&Overrides::new()).check()?;
+        let published = values.text("published.port");
+        let published_port = published.parse().ok();
+        if published_port.is_none() && !published.is_empty() {
+            return refuse("published.port", "a port is at most 65535");
+        }
         let groups = GroupConfig::new(&values)?;
         let mut listeners = listeners::parse(&values)?;
         let cluster = cluster::parse(&values, &mut listeners)?;
@@ -105,6 +114,8 @@ impl Config {
             num_partitions: values.get("num.partitions"),
             security,
             http: HttpConfig::new(&values)?,
+            published_port,
+            first_topics: first_topics::parse(&values)?,
             limits: Limits::new(&values)?,
             producer_expiration_ms: values.get("producer.id.expiration.ms"),
             retention_interval: values.millis("log.retention.check.interval.ms"),
@@ -312,12 +323,12 @@ mod tests {
             "replica.selector.class=com.example.Mine",
             "authorizer.class.name=x",
             "security.inter.broker.protocol=SSL",
-            "listener.name.a.plain.sasl.jaas.config=secret",
-            "listener.name.plaintext.oauthbearer.sasl.jaas.config=secret",
+            "listener.name.a.plain.sasl.jaas.config=hunter2",
+            "listener.name.plaintext.oauthbearer.sasl.jaas.config=hunter2",
             "listener.name.plaintext.ssl.client.auth=always",
             "sasl.enabled.mechanisms=GSSAPI",
-            "sasl.bootstrap.password=secret",
-            "delegation.token.secret.key=secret",
+            "sasl.bootstrap.password=hunter2",
+            "delegation.token.secret.key=hunter2",
             "principal.builder.class=com.example.Mine",
             "super.users=admin",
             "super.users=User:a, User:b",
@@ -325,7 +336,7 @@ mod tests {
         ];
         for setting in cases {
             let message = config(&[setting]).unwrap_err().to_string();
-            assert!(message.contains(setting.split('=').next().unwrap()) && !message.contains("secret"), "{message}");
+            assert!(message.contains(setting.split('=').next().unwrap()) && !message.contains("hunter2"), "{message}");
         }
         config(&[
             "authorizer.class.name=",

@@ -41,9 +41,7 @@ pub const NOT_ENFORCED: &[&str] = &[
     "cordoned.log.dirs",
     "config.providers",
     "config.providers.",
-    "zookeeper.",
     "cluster.id",
-    "create.topics",
 ];
 
 pub const MEANINGLESS: &[&str] = &[
@@ -88,6 +86,7 @@ pub const MEANINGLESS: &[&str] = &[
     "broker.id.generation.enable",
     "reserved.broker.max.id",
     "confluent.",
+    "zookeeper.",
 ];
 
 pub fn matches(patterns: &[&str], key: &str) -> bool {

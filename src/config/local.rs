@@ -4,10 +4,11 @@ use super::broker::Config;
 use super::error::ConfigError;
 use super::listeners::Listener;
 use super::sources::Sources;
+use crate::net::ReservedPort;
 use crate::types::Endpoint;
 
-/// Nodes 1 to `count`, on consecutive ports and in subdirectories. The first three vote.
-pub fn local_cluster(sources: &Sources, count: u16) -> Result<Vec<Config>, ConfigError> {
+/// Nodes 1 to `count`, in subdirectories, and on consecutive ports or, from port 0, on free ones. The first three vote.
+pub fn local_cluster(sources: &Sources, count: u16) -> Result<(Vec<Config>, Vec<ReservedPort>), ConfigError> {
     let base = Config::new(sources)?;
     let refuse = |key: &str, reason: &str| Err(ConfigError::value(key, &base.values.text(key), reason));
     if let Some(key) = ["controller.quorum.voters", "advertised.listeners", "process.roles"]
@@ -20,11 +21,13 @@ pub fn local_cluster(sources: &Sources, count: u16) -> Result<Vec<Config>, Confi
         return refuse("listeners", "with --brokers, give one listener, for the first node");
     };
     let Endpoint { listener, host, port } = &only.bind;
-    if *port == 0 || port.checked_add(count).is_none() {
+    if port.checked_add(count).is_none() {
         return refuse("listeners", "with --brokers, the nodes take this port and the ones after it");
     }
-    let address =
-        |host: &str, id: u16| Endpoint { listener: String::new(), host: host.to_owned(), port: port + id - 1 };
+    let free = (0..count).filter(|_| *port == 0).map(|_| ReservedPort::new()).collect::<Result<Vec<_>, _>>();
+    let free = free.map_err(|cause| ConfigError::value("listeners", &only.bind.to_string(), cause.to_string()))?;
+    let port_of = |id: u16| free.get(usize::from(id - 1)).map_or(port + id - 1, |it| it.port);
+    let address = |host: &str, id: u16| Endpoint { listener: String::new(), host: host.to_owned(), port: port_of(id) };
     let reachable = Some(only.advertised(*port).host).filter(|host| !host.is_empty()).unwrap_or("localhost".to_owned());
     let voters: Vec<String> = (1..=count.min(3)).map(|id| format!("{id}@{}", address(&reachable, id))).collect();
     let node = |id: u16| {
@@ -46,5 +49,5 @@ pub fn local_cluster(sources: &Sources, count: u16) -> Result<Vec<Config>, Confi
         sources.set("controlled.shutdown.enable", "false");
         Config::new(&sources)
     };
-    (1..=count).map(node).collect()
+    Ok(((1..=count).map(node).collect::<Result<_, _>>()?, free))
 }

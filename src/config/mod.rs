@@ -2,7 +2,9 @@
 
 mod broker;
 mod cluster;
+mod container;
 mod error;
+mod first_topics;
 mod foreign;
 mod group;
 mod http;
@@ -26,6 +28,7 @@ mod values;
 pub use broker::{Config, TransactionConfig};
 pub use cluster::ClusterConfig;
 pub use error::ConfigError;
+pub use first_topics::FirstTopic;
 pub use group::{ConsumerTiming, GroupConfig};
 pub use http::HttpConfig;
 pub use kind::{Kind, items};

@@ -25,6 +25,9 @@ const NOT_SETTINGS: &[&str] = &[
     "port",
     "port.",
     "service.",
+    "enable.kraft",
+    "kraft.",
+    "volume.dir",
 ];
 
 /// Settings as text, not yet checked.
@@ -59,8 +62,11 @@ impl Sources {
 
     /// Adds the `KAFKA_*` variables. In their names `_` stands for a dot, `__` for `_` and `___` for `-`.
     pub fn environment(&mut self, variables: impl IntoIterator<Item = (String, String)>) -> &mut Sources {
+        // Bitnami's image has a longer prefix, which wins.
+        let mut variables = Vec::from_iter(variables);
+        variables.sort_by_key(|(name, _)| name.starts_with("KAFKA_CFG_"));
         for (name, value) in variables {
-            let Some(name) = name.strip_prefix("KAFKA_") else { continue };
+            let Some(name) = name.strip_prefix("KAFKA_CFG_").or(name.strip_prefix("KAFKA_")) else { continue };
             let key = name.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
             if !foreign::matches(NOT_SETTINGS, &key) {
                 self.set(&key, &value);

@@ -87,6 +87,8 @@ pub static SETTINGS: &[Setting] = &[
     set("advertised.listeners", List, "", "The address that each listener's clients are told. Without one: the listener's own, or on a wildcard the address that the client reached."),
     set("listener.security.protocol.map", List, "", "`NAME:PROTOCOL` for each listener with a name of your own. The protocols are PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL."),
     set("controller.listener.names", List, "CONTROLLER", "The listeners that are for the quorum, not for clients."),
+    set("published.port", Int(0), "", "For one node in a container. On a listener with no host to advertise, a client from the gateway or beyond is told `localhost` and this port; 0 is the listener's own."),
+    set("create.topics", List, "", "Topics to create at start if they are missing, as `orders:6:1,users:3:1:compact`: name, partitions, replicas and policy."),
     set("log.dirs", List, "./ottla-data", "The data directory. Only one is allowed."),
     set("log.dir", List, "", "An older name for `log.dirs`."),
     set("log.durability", OneOf(&["disk", "page-cache"]), "disk", "With `disk`, what is acknowledged survives a power cut. With `page-cache`, as in Kafka, it survives only the death of the process."),

@@ -12,6 +12,8 @@ use super::sources::Sources;
 use super::table::{SETTINGS, SYNONYMS, Setting};
 use crate::types::Mechanism;
 
+const ALONE: &str = "Brokers are one cluster only if each has the same controller.quorum.voters.";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
@@ -105,6 +107,9 @@ impl Values {
                 }
                 (_, Some(Foreign::Security)) if !foreign::is_off(key, value) => {
                     return Err(ConfigError::Security(key.clone()));
+                }
+                _ if key == "zookeeper.connect" && !sources.0.contains_key("controller.quorum.voters") => {
+                    values.warnings.push(format!("{key} is ignored, so THIS BROKER RUNS ALONE. {ALONE}"));
                 }
                 (_, Some(Foreign::NotEnforced)) => values.not_enforced.push(shown()),
                 (_, Some(_)) => values.meaningless.push(shown()),

@@ -20,6 +20,17 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// Each takes the place of any that has its name.
+    pub fn offering(mut self, assignors: &[Arc<dyn Assignor>]) -> Environment {
+        for assignor in assignors {
+            match self.assignor_named(assignor.name()) {
+                Some(place) => self.assignors[place].1 = assignor.clone(),
+                None => self.assignors.push((assignor.name().to_owned(), assignor.clone())),
+            }
+        }
+        self
+    }
+
     pub fn counting(self, rebalances: Arc<Counter>) -> Environment {
         Environment { rebalances, ..self }
     }

@@ -86,7 +86,9 @@ pub async fn route(inside: &Inside, address: IpAddr, request: Request<Incoming>)
     if path == "/metrics" && !(has_started && has_login && client.is_none()) {
         // Names are not for a page that has only borrowed this node's address.
         let is_from_a_page =
-            request.headers().contains_key("sec-fetch-site") || request.headers().contains_key(header::REFERER);
+            request.headers().get(header::USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"Mozilla/"))
+                || request.headers().contains_key("sec-fetch-site")
+                || request.headers().contains_key(header::REFERER);
         let client = client.filter(|_| !is_from_a_page || is_own_host(inside, &request));
         return respond(
             StatusCode::OK,

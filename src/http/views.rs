@@ -27,7 +27,7 @@ fn summary(topic: &TopicView) -> Value {
         "records": counts().sum::<i64>(),
         "most_records": counts().max().unwrap_or(0),
         "bytes": topic.partitions.iter().filter_map(|it| it.bytes).sum::<i64>(),
-        "under_replicated": topic.partitions.iter().filter(|it| it.is_under_replicated()).count(),
+        "under_replicated": topic.partitions.iter().filter(|it| it.is_under_replicated() || it.leader.is_none()).count(),
     })
 }
 
@@ -90,7 +90,7 @@ pub async fn view(client: &Cluster, path: &str, query: &HashMap<String, String>)
             inspect::add_history(client, &mut group).await?;
             json!(group)
         }
-        "/api/doctor" => json!(inspect::diagnose(&inspect::gather(client).await?)),
+        "/api/doctor" => json!(inspect::diagnose(&inspect::gather(client).await?, inspect::STUCK_AFTER)),
         _ => return Ok(None),
     }))
 }

@@ -1,6 +1,7 @@
 //! What is wrong with a cluster, each thing with its evidence and its fix. No I/O.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -10,9 +11,10 @@ use super::topics::TopicView;
 use super::what_if::Case;
 use crate::assign::Partitioner;
 use crate::assign::partitioner::KeyHash;
+use crate::wire::questions::Rebalance;
 
 /// A transaction that is older has outlasted any usual timeout.
-const STUCK_MS: i64 = 900_000;
+pub const STUCK_AFTER: Duration = Duration::from_mins(15);
 const EXPIRING_DAYS: i64 = 14;
 const HOT_RECORDS: i64 = 10_000;
 const LOOP_TURNS: usize = 6;
@@ -47,12 +49,12 @@ fn some<T: ToString>(items: &[T]) -> String {
 }
 
 /// The urgent ones come first.
-pub fn diagnose(evidence: &Evidence) -> Vec<Finding> {
+pub fn diagnose(evidence: &Evidence, stuck_after: Duration) -> Vec<Finding> {
     let mut found = Findings(Vec::new());
     brokers(evidence, &mut found);
     evidence.topics.iter().for_each(|it| topic(evidence, it, &mut found));
     evidence.groups.iter().for_each(|it| group(evidence, it, &mut found));
-    records(evidence, &mut found);
+    records(evidence, stuck_after, &mut found);
     found.0.sort_by_key(|it| !it.urgent);
     found.0
 }
@@ -135,10 +137,15 @@ fn topic(evidence: &Evidence, topic: &TopicView, found: &mut Findings) {
         );
     }
     let since = evidence.recent.get(name).filter(|_| !topic.internal);
-    let written = topic.partitions.iter().filter_map(|it| Some((it.end? - since?.get(&it.partition)?, it.partition)));
+    let written = topic
+        .partitions
+        .iter()
+        .filter_map(|it| Some((it.end? - since?.get(&it.partition).filter(|first| **first >= 0)?, it.partition)));
+    // Without keys, one batch goes to one partition, and may hold very many.
+    let threshold = if evidence.keyed.contains(name) { HOT_RECORDS } else { 100 * HOT_RECORDS };
     let (total, others) = (written.clone().map(|it| it.0).sum::<i64>(), topic.partitions.len() as i64 - 1);
     if let Some((most, index)) =
-        written.max().filter(|(most, _)| *most >= HOT_RECORDS && most * others > 4 * (total - most))
+        written.max().filter(|(most, _)| *most >= threshold && most * others > 4 * (total - most))
     {
         let text = format!(
             "Partition {index} of {} took {most} of the last {} minutes' {total} records.",
@@ -185,7 +192,9 @@ fn group(evidence: &Evidence, group: &GroupView, found: &mut Findings) {
     // A group that only grows or only shrinks is being deployed.
     let recent: Vec<_> =
         group.history.iter().flatten().filter(|it| it.started_ms > evidence.now.0 - RECENT_MS).collect();
-    let turns = recent.array_windows().filter(|[a, b, c]| {
+    // One whose members all leave by themselves is a job that runs again and again.
+    let has_ended = |it: &Rebalance| it.members == 0 && it.causes.iter().all(|cause| cause.ends_with("\" left"));
+    let turns = recent.array_windows().filter(|three| !three.iter().any(|it| has_ended(it))).filter(|[a, b, c]| {
         !((a.members < b.members && b.members < c.members) || (a.members > b.members && b.members > c.members))
     });
     if let Some(last) = recent.last().filter(|_| turns.count() >= LOOP_TURNS.max(3 * group.members.len())) {
@@ -196,7 +205,8 @@ fn group(evidence: &Evidence, group: &GroupView, found: &mut Findings) {
     }
     let at_risk = group.partitions.iter().filter_map(|it| {
         let (name, lost) = (format!("{}-{}", it.topic, it.partition), it.start? - it.committed?);
-        if lost > 0 {
+        // One offset may be a transaction's marker.
+        if lost > 1 {
             return Some(format!("{name} has lost {lost} unread records"));
         }
         let (age, retention) = (it.lag_seconds?, *evidence.retention_ms.get(&it.topic)? as f64 / 1000.0);
@@ -210,7 +220,7 @@ fn group(evidence: &Evidence, group: &GroupView, found: &mut Findings) {
     }
 }
 
-fn records(evidence: &Evidence, found: &mut Findings) {
+fn records(evidence: &Evidence, stuck_after: Duration, found: &mut Findings) {
     for (topic, key, partitions) in &evidence.split_keys {
         let count = topic_named(&evidence.topics, topic).map_or(0, |it| it.partitions.len() as u32);
         let sends = |count: u32, index: i32| {
@@ -232,8 +242,10 @@ fn records(evidence: &Evidence, found: &mut Findings) {
         let fix = "Give all producers one hash, such as librdkafka's partitioner=murmur2_random, and add no partitions to a keyed topic.";
         found.add("split-key", false, &format!("topic {topic}"), text, fix);
     }
-    for (topic, index, offset, time) in
-        evidence.open_transactions.iter().filter(|it| it.3.0 < evidence.now.0 - STUCK_MS)
+    for (topic, index, offset, time) in evidence
+        .open_transactions
+        .iter()
+        .filter(|it| i128::from(evidence.now.0 - it.3.0) >= stuck_after.as_millis() as i128)
     {
         let text = format!(
             "A transaction from {} minutes ago holds readers of partition {index} at offset {offset}.",

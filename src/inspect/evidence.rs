@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::brokers::{ClusterView, cluster};
 use super::groups::{GroupView, add_history, add_lag_times, group_ids, groups};
-use super::records::{latest, time_at};
+use super::records::latest;
 use super::topics::{TopicView, configs, offsets, with_offsets};
-use crate::client::{Cluster, LATEST, Offsets, Result};
+use super::transactions::open_transactions;
+use crate::client::{Cluster, Offsets, Result};
 use crate::types::Timestamp;
 
 pub(super) const RECENT_MS: i64 = 600_000;
-/// Keys are sampled from the end of this many partitions, and as many are looked at for a transaction.
+/// Keys are sampled from the end of this many partitions.
 const MAX_SAMPLED: usize = 512;
 const SAMPLE_RECORDS: i64 = 200;
 
@@ -24,6 +25,8 @@ pub struct Evidence {
     pub recent: Offsets,
     /// Of the topics whose records expire.
     pub retention_ms: BTreeMap<String, i64>,
+    /// The topics whose latest records have keys.
+    pub keyed: BTreeSet<String>,
     /// A topic, a key of its latest records, and the several partitions that have it.
     pub split_keys: Vec<(String, Vec<u8>, BTreeSet<i32>)>,
     /// A topic, a partition, and the offset and time at which its oldest open transaction starts.
@@ -47,18 +50,12 @@ pub async fn gather(client: &Cluster) -> Result<Evidence> {
         let retention = settings.get("retention.ms").and_then(|it| it.parse().ok()).filter(|ms| expires && *ms > 0);
         evidence.retention_ms.extend(retention.map(|ms| (name, ms)));
     }
-    let (stable, mut room) = (offsets(client, &topics, LATEST, true).await, MAX_SAMPLED);
+    evidence.open_transactions = open_transactions(client, &cluster, &topics).await;
+    let mut room = MAX_SAMPLED;
     for topic in &topics {
-        for (&index, &offset) in stable.get(&topic.name).into_iter().flatten() {
-            let is_held = topic.partitions.get(index as usize).is_some_and(|it| it.end > Some(offset));
-            if is_held && evidence.open_transactions.len() < MAX_SAMPLED {
-                let time = time_at(client, topic, index, offset).await;
-                evidence.open_transactions.extend(time.map(|time| (topic.name.clone(), index, offset, time)));
-            }
-        }
         let written = topic.partitions.iter().filter(|it| it.end > it.start && !topic.internal);
         let from: BTreeMap<i32, i64> = written.take(room).map(|it| (it.partition, 0)).collect();
-        if from.len() > 1 {
+        if !from.is_empty() && topic.partitions.len() > 1 {
             room -= from.len();
             let mut places = BTreeMap::<Vec<u8>, BTreeSet<i32>>::new();
             let _ = latest(client, topic, from, SAMPLE_RECORDS, |index, record| {
@@ -68,9 +65,11 @@ pub async fn gather(client: &Cluster) -> Result<Evidence> {
                     .map(|key| places.entry(key.into()).or_default().insert(index));
             })
             .await;
+            evidence.keyed.extend((!places.is_empty()).then(|| topic.name.clone()));
             let split = places.into_iter().find(|(_, partitions)| partitions.len() > 1);
             evidence.split_keys.extend(split.map(|(key, partitions)| (topic.name.clone(), key, partitions)));
         }
     }
+    evidence.now = Timestamp::now();
     Ok(Evidence { cluster, topics, ..evidence })
 }

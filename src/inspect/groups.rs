@@ -41,10 +41,9 @@ impl GroupView {
     /// What a list shows of it.
     pub fn summary(&self) -> serde_json::Value {
         let GroupView { id, state, protocol, assignor, lag, .. } = self;
-        let lag_seconds = self.partitions.iter().filter_map(|it| it.lag_seconds).reduce(f64::max);
         serde_json::json!({
             "id": id, "state": state, "protocol": protocol, "assignor": assignor,
-            "members": self.members.len(), "lag": lag, "lag_seconds": lag_seconds,
+            "members": self.members.len(), "lag": lag,
         })
     }
 }
@@ -144,7 +143,7 @@ async fn membership(cluster: &Cluster, id: &str, coordinator: i32) -> Result<Gro
 }
 
 /// `topics` are in order.
-pub(super) fn topic_named<'a>(topics: &'a [TopicView], name: &str) -> Option<&'a TopicView> {
+pub fn topic_named<'a>(topics: &'a [TopicView], name: &str) -> Option<&'a TopicView> {
     topics.binary_search_by(|it| it.name.as_str().cmp(name)).ok().map(|at| &topics[at])
 }
 
@@ -154,9 +153,17 @@ fn with_progress(mut view: GroupView, committed: &Offsets, topics: &[TopicView])
         offsets.iter().for_each(|(index, offset)| all.entry((topic, *index)).or_default().committed = Some(*offset));
     }
     view.members.sort_by(|a, b| (&a.client_id, &a.id).cmp(&(&b.client_id, &b.id)));
+    // Clients choose their ids and assignments, and each partition gets a copy. An id's end tells it from others.
+    for id in view.members.iter_mut().map(|it| &mut it.id).filter(|id| id.len() > 256) {
+        id.replace_range(id.floor_char_boundary(200)..id.floor_char_boundary(id.len() - 40), "…");
+    }
     for member in &view.members {
         for (topic, indexes) in &member.partitions {
-            indexes.iter().for_each(|index| all.entry((topic, *index)).or_default().owner = Some(member.id.clone()));
+            let existing = 0..topic_named(topics, topic).map_or(0, |it| it.partitions.len() as i32);
+            indexes
+                .iter()
+                .filter(|index| existing.contains(index))
+                .for_each(|index| all.entry((topic, *index)).or_default().owner = Some(member.id.clone()));
         }
     }
     let partitions = all.into_iter().map(|((topic, partition), it)| {

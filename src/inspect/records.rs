@@ -34,20 +34,23 @@ pub struct RecordView {
 }
 
 impl RecordView {
-    /// Each part is cut at `limit`.
+    /// The key and the value are each cut at `limit`, and the headers end before they would pass it together.
     pub fn new(partition: i32, record: &Record<'_>, limit: usize) -> RecordView {
         let payload = |bytes: &[u8]| match str::from_utf8(bytes) {
             Ok(text) => Payload::Text(text[..text.floor_char_boundary(limit)].to_owned()),
             Err(_) => Payload::Binary { base64: BASE64_STANDARD.encode(&bytes[..bytes.len().min(limit)]) },
         };
-        let name = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]).into_owned();
+        let headers = record.headers().scan(limit, |left, (name, value)| {
+            *left = left.checked_sub(64 + name.len() + value.map_or(0, <[u8]>::len))?;
+            Some((String::from_utf8_lossy(name).into_owned(), value.map(payload)))
+        });
         RecordView {
             partition,
             offset: record.offset.0,
             timestamp: record.created.0,
             key: record.key.map(payload),
             value: record.value.map(payload),
-            headers: record.headers().take(limit / 256).map(|(key, value)| (name(key), value.map(payload))).collect(),
+            headers: headers.collect(),
             cut_from: record.value.map(<[u8]>::len).filter(|size| *size > limit),
         }
     }

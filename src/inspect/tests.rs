@@ -47,7 +47,7 @@ fn healthy() -> Evidence {
     };
     let progress = Progress {
         topic: "a".to_owned(),
-        committed: Some(5),
+        committed: Some(4),
         start: Some(5),
         lag_seconds: Some(80.0),
         ..Progress::default()
@@ -68,8 +68,9 @@ fn healthy() -> Evidence {
         groups: vec![group],
         recent: [("a".to_owned(), [(0, 0), (1, 0), (2, 0)].into())].into(),
         retention_ms: [("a".to_owned(), 100_000)].into(),
+        keyed: ["a".to_owned()].into(),
         split_keys: Vec::new(),
-        open_transactions: vec![("a".to_owned(), 0, 7, Timestamp(NOW - 900_000))],
+        open_transactions: vec![("a".to_owned(), 0, 7, Timestamp(NOW - 899_999))],
     }
 }
 
@@ -95,10 +96,11 @@ fn each_finding_is_made_past_its_threshold_and_not_before() {
             it.groups[0].history = rebalances([2, 3].into_iter().cycle().take(12))
         }),
         ("retention-risk", "81 s old", |it| it.groups[0].partitions[0].lag_seconds = Some(81.0)),
-        ("retention-risk", "lost 1 unread", |it| it.groups[0].partitions[0].committed = Some(4)),
+        ("retention-risk", "lost 2 unread", |it| it.groups[0].partitions[0].committed = Some(3)),
         ("stuck-transaction", "at offset 7", |it| it.open_transactions[0].3.0 -= 1),
         ("split-key", "murmur2", |it| it.split_keys.push(("a".to_owned(), b"key".into(), [0, 1, 2].into()))),
     ];
+    let diagnose = |evidence: &Evidence| diagnose(evidence, STUCK_AFTER);
     assert!(diagnose(&healthy()).is_empty(), "{:?}", diagnose(&healthy()));
     for (kind, text, provoke) in cases {
         let mut evidence = healthy();

@@ -84,7 +84,7 @@ pub async fn with_offsets(cluster: &Cluster, mut topics: Vec<TopicView>) -> Vec<
     topics
 }
 
-pub(super) async fn log_dirs(cluster: &Cluster, broker: i32) -> Result<Vec<DescribeLogDirsResult>> {
+pub async fn log_dirs(cluster: &Cluster, broker: i32) -> Result<Vec<DescribeLogDirsResult>> {
     Ok(cluster.call(Some(broker), &DescribeLogDirsRequest::default().with_topics(None), 1..=4).await?.results)
 }
 

@@ -28,6 +28,8 @@ pub enum NodeError {
     OtherNode { dir: PathBuf, stored: NodeId, configured: NodeId },
     #[error("the metadata log in {0:?} belongs to another cluster than the rest of the directory")]
     OtherCluster(PathBuf),
+    #[error("create.topics cannot create {0}")]
+    FirstTopic(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]

@@ -10,11 +10,13 @@ use tokio::task::JoinSet;
 use super::data_dir::DataDir;
 use super::error::NodeError;
 use crate::api::{self, Broker};
+use crate::assign::Assignor;
 use crate::client::{LOGIN_CLIENT_ID, Secured};
 use crate::config::Config;
 use crate::controller::{Controller, Networks, Restart, Setup};
 use crate::disk::{self, Disk, ReservingDisk};
 use crate::http::{self, Inside};
+use crate::neighbours::Neighbours;
 use crate::net::{Network, Tcp};
 use crate::replication::{Replicas, Upkeep};
 use crate::security::Gates;
@@ -51,13 +53,17 @@ struct Brokering {
 
 impl Node {
     /// Returns once the node has joined its cluster, recovered its data, and serves clients.
-    pub async fn start(config: Config, disk: Arc<dyn Disk>) -> Result<Node, NodeError> {
+    pub async fn start(
+        config: Config,
+        disk: Arc<dyn Disk>,
+        assignors: Vec<Arc<dyn Assignor>>,
+    ) -> Result<Node, NodeError> {
         // Ports first: a node that cannot listen leaves no files behind.
         let (wanted, for_http) = (config.listeners.clone(), config.http.listener.clone());
         let bind =
             move || Ok::<_, NodeError>((server::bind_all(&wanted)?, server::bind_all(for_http.as_slice())?.pop()));
         let (listeners, for_http) = blocking(bind).await?;
-        Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners, for_http).await
+        Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners, for_http, assignors).await
     }
 
     pub(crate) async fn start_on(
@@ -66,6 +72,7 @@ impl Node {
         network: Arc<dyn Network>,
         listeners: Vec<Bound>,
         for_http: Option<Bound>,
+        assignors: Vec<Arc<dyn Assignor>>,
     ) -> Result<Node, NodeError> {
         let settings = config.clone();
         let gates = blocking(move || Gates::open(&settings.security).map_err(NodeError::from)).await?;
@@ -104,8 +111,10 @@ impl Node {
         let options = storage_options(&config, descriptors / 4);
         let max_connections =
             config.limits.connections.min(descriptors.saturating_sub(2 * options.max_open_files).max(1));
+        let routes = config.published_port.map(|_| std::fs::read_to_string("/proc/net/route")).transpose()?;
+        let neighbours = Neighbours::parse(&routes.unwrap_or_default());
         let (ready, broker) = watch::channel(None);
-        let served = Arc::new(api::Node::new(config.clone(), gates, controller.clone(), broker));
+        let served = Arc::new(api::Node::new(config.clone(), gates, neighbours, controller.clone(), broker));
         let server = Server::start(listeners, &served, max_connections, &lane.handle)?;
         let (mut http, http_endpoint) = (JoinSet::new(), for_http.as_ref().map(|it| it.endpoint.clone()));
         if let Some(Bound { open, .. }) = for_http {
@@ -138,11 +147,13 @@ impl Node {
             let replicas = Arc::new(Replicas::new(config.clone(), storage, &image));
             let upkeep = Upkeep::start(replicas.clone(), controller.clone(), brokers.clone());
             replicas.wait_for(|image| image.is_active(config.node_id)).await;
-            let broker = Arc::new(Broker::new(config, controller.clone(), replicas, brokers, data_dir.folds_case));
+            let broker =
+                Arc::new(Broker::new(config, controller.clone(), replicas, brokers, data_dir.folds_case, assignors));
             let (groups, transactions) = (broker.clone(), broker.clone());
             let mut coordinating = JoinSet::from_iter([broker.clone().end_transactions()]);
             coordinating.spawn(async move { groups.groups.follow_leadership().await });
             coordinating.spawn(async move { transactions.transactions.follow_leadership().await });
+            broker.create_first_topics().await.map_err(NodeError::FirstTopic)?;
             ready.send_replace(Some(broker.clone()));
             brokering = Some(Brokering { broker, upkeep, coordinating, workers });
         }

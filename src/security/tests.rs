@@ -34,7 +34,8 @@ fn log_in(
     loop {
         match exchange.step(tamper(String::from_utf8(token).unwrap()).as_bytes(), &image)? {
             Progress::Challenge(next, challenge) => {
-                (exchange, token) = (next, client.step(&challenge).unwrap().unwrap())
+                // A client refuses a challenge with another nonce than its own.
+                (exchange, token) = (next, client.step(&challenge).map_err(|_| LoginFailure::Malformed)?.unwrap())
             }
             Progress::Accepted(user, last) => return client.step(&last).map(|_| user).map_err(|it| panic!("{it}")),
         }

@@ -111,7 +111,7 @@ impl World {
         let life = runtime.spawn(async move {
             let mut stopped = stopped.fuse();
             let node = tokio::select! {
-                node = Node::start_on(Arc::new(config), disk, Arc::new(interface), listeners, None) => node?,
+                node = Node::start_on(Arc::new(config), disk, Arc::new(interface), listeners, None, Vec::new()) => node?,
                 _ = &mut stopped => return Ok(()),
             };
             let failure = tokio::select! {

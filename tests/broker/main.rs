@@ -8,6 +8,8 @@ mod bad_input;
 mod cluster;
 mod consumer_groups;
 mod crashes;
+mod embedding;
+mod explain;
 mod fetch;
 mod groups;
 mod librdkafka;

@@ -12,8 +12,8 @@
  * @typedef {string | {base64: string} | null} Payload
  * @typedef {{partition: number, offset: number, timestamp: number, key: Payload, value: Payload,
  *   headers: [string, Payload][], cut_from?: number}} Message
- * @typedef {{id: string, state: string, protocol: string, assignor: string, members: number, lag: number,
- *   lag_seconds: number?}} GroupRow
+ * @typedef {{id: string, state: string, protocol: string, assignor: string, members: number,
+ *   lag: number}} GroupRow
  * @typedef {{id: string, client_id: string, host: string}} Member
  * @typedef {{topic: string, partition: number, owner: string?, committed: number?, end: number?, lag: number?,
  *   lag_seconds: number?}} Progress
@@ -544,14 +544,12 @@ function groupsPage() {
     { title: 'State', value: (it) => it.state, show: (it) => badge(it.state, stateTone(it.state)) },
     { title: 'Protocol', value: (it) => it.protocol }, { title: 'Assignor', value: (it) => it.assignor },
     numeric('Members', (it) => it.members), numeric('Lag', (it) => it.lag),
-    numeric('Behind by', (it) => it.lag_seconds ?? null, duration),
   ]));
   return polling('groups', null, 5000, [stats, list.node], (/** @type {GroupRow[]} */ groups) => {
     const rebalancing = groups.filter((it) => stateTone(it.state) === 'warn').length;
     patch(stats, stat('Groups', count(groups.length)), stat('Members', count(sum(groups.map((it) => it.members)))),
       stat('Rebalancing', count(rebalancing), rebalancing > 0 && 'warn'),
       stat('Total lag', count(sum(groups.map((it) => it.lag)))));
-    list.node.classList.toggle('untimed', !groups.some((it) => it.lag_seconds));
     list.set(groups);
   });
 }

@@ -409,3 +409,58 @@ fn segments_are_dumped_and_verified_offline_and_damage_is_located() {
         }
     }
 }
+
+#[test]
+fn a_group_that_started_at_the_end_misses_nothing_and_an_idle_member_stops_at_the_end() {
+    let (broker, cli) = start(1);
+    broker.connect().find_coordinator("g");
+    let mut first = Application(cli.command("consume t -g g").spawn().unwrap());
+    eventually("its start is committed", || (broker.connect().committed("g", "t", 0) == 0).then_some(()));
+    assert_eq!(cli.text("consume t -g g -e"), "");
+    kill_process(Pid::from_child(&first.0), Signal::TERM).unwrap();
+    assert!(first.0.wait().unwrap().success());
+    cli.feed("produce t", numbers(0..5));
+    assert_eq!(cli.text("consume t -g g -n 5"), numbers(0..5));
+}
+
+#[test]
+fn what_a_stalled_reader_is_given_is_committed_after_a_signal_or_the_end_of_its_session() {
+    let broker =
+        Broker::start(&["group.consumer.min.session.timeout.ms=1000", "group.consumer.session.timeout.ms=2000"]);
+    let (cli, lines) = (Cli::of(&broker), numbers(0..50_000));
+    cli.feed("produce t -p 0", &lines);
+    for group in ["signalled", "dropped"] {
+        let mut process =
+            Application(cli.command(&format!("consume t -g {group} -e")).stdout(Stdio::piped()).spawn().unwrap());
+        let mut output = BufReader::new(process.0.stdout.take().unwrap());
+        assert!(!output.fill_buf().unwrap().is_empty());
+        match group {
+            "signalled" => kill_process(Pid::from_child(&process.0), Signal::TERM).unwrap(),
+            _ => {
+                eventually("it is dropped", || (cli.json("groups describe dropped")["state"] == "Empty").then_some(()))
+            }
+        }
+        let printed = io::read_to_string(output).unwrap();
+        assert!(process.0.wait().unwrap().success());
+        assert!(printed + &cli.text(&format!("consume t -g {group} -e")) == lines, "{group}");
+    }
+}
+
+#[test]
+fn batches_keep_to_a_low_limit_of_the_topic() {
+    let (_broker, cli) = start(1);
+    cli.text("topics alter t -c max.message.bytes=10000");
+    cli.feed("produce t -k key -H name=value", numbers(0..5000));
+    assert!(cli.text("consume t -e") == numbers(0..5000));
+}
+
+#[test]
+fn a_drain_is_refused_while_the_broker_holds_topics_that_the_user_cannot_see() {
+    let mut broker = Broker::prepare(Product::Ottla, &[]);
+    with_users(&mut broker, "SASL_PLAINTEXT");
+    let broker = broker.started();
+    let admin = Cli::of(&broker).user("admin");
+    admin.text("topics create hidden");
+    admin.text("acls add alice -o alter,describe --cluster");
+    Cli::of(&broker).user("alice").fails("cluster drain 1", 1, "holds 1 topic(s) that you may not describe");
+}

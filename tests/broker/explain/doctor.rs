@@ -64,9 +64,10 @@ fn idle_members_range_skew_and_a_rebalance_loop_are_found() {
     finds(&cli, &[]);
     let _crowded = range_group(&broker, "crowded", &["a", "b"], &["t"]);
     let _skewed = range_group(&broker, "skewed", &["a", "b"], &["t", "u"]);
+    (0..6).for_each(|_| _ = cli.text("consume t -g job -e"));
     client.find_coordinator("restless");
-    for epoch in [0, -1].repeat(6) {
-        assert_eq!(client.call(&consumer_heartbeat_request("restless", "m", epoch, &["t"]), 1).error_code, 0);
+    for topic in ["t", "u"].repeat(6) {
+        assert_eq!(client.call(&consumer_heartbeat_request("restless", "m", 0, &[topic]), 1).error_code, 0);
     }
     let restless = ["rebalance-loop | group restless", "12 rebalances in 10 minutes", "\"test-m\" left"];
     let crowded = ["idle-members | group crowded | 1 of 2 members have no partition: b."];
@@ -84,8 +85,9 @@ fn a_hot_partition_and_a_key_that_two_hashes_split_are_found() {
     let cli = Cli::of(&broker);
     cli.feed("produce even --partitioner round-robin", "x\n".repeat(40_000));
     cli.feed("produce keyed -k alice", "x");
+    cli.feed("produce sticky", "x\n".repeat(20_000));
     finds(&cli, &[]);
-    cli.feed("produce hot -p 2", "x\n".repeat(10_000));
+    cli.feed("produce hot -p 2 -k big", "x\n".repeat(10_000));
     cli.feed("produce keyed -k alice --partitioner crc32", "x");
     let split = ["split-key | topic keyed | Key \"alice\"", "1 (by Java's murmur2)", "3 (by librdkafka's CRC-32)"];
     finds(&cli, &[&["hot-partition | topic hot | Partition 2 of 4 took 10000"], &split]);
@@ -108,7 +110,12 @@ fn records_that_a_group_loses_and_a_stuck_transaction_are_found() {
     assert_eq!(Transactional::init(client, "p", NEW, 600_000).send(client, "held", 0, &old()), 0);
     let late = ["retention-risk | group late | t-0 has lost 2 unread records"];
     let slow = ["retention-risk | group slow", "keeps them for 36000 s"];
-    finds(&cli, &[&late, &slow, &["stuck-transaction | topic held", "partition 0 at offset 0"]]);
+    // Its record is old, but it is not.
+    finds(&cli, &[&late, &slow]);
+    finds(
+        &cli.with("--stuck-after 0s"),
+        &[&late, &slow, &["stuck-transaction | topic held", "partition 0 at offset 0"]],
+    );
 }
 
 #[test]

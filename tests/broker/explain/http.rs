@@ -3,6 +3,9 @@
 use std::net::TcpStream;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{GroupId, JoinGroupRequest, SyncGroupRequest};
 
 use super::*;
 use crate::support::PATIENCE;
@@ -155,7 +158,9 @@ fn the_console_is_read_only_and_answers_only_to_its_own_names() {
     let foreign = web.named("other.example");
     has(&foreign.get("/").1, &["http.allowed.hosts"]);
     has(&foreign.get("/metrics").1, &["billing"]);
-    assert!(!foreign.with("Sec-Fetch-Site: same-origin").get("/metrics").1.contains("billing"));
+    for header in ["Sec-Fetch-Site: same-origin", "User-Agent: Mozilla/5.0"] {
+        assert!(!foreign.with(header).get("/metrics").1.contains("billing"));
+    }
     for method in ["POST", "PUT", "DELETE"] {
         assert_eq!(paths.map(|path| web.request(method, path).0), [405; 6], "{method}");
     }
@@ -270,4 +275,29 @@ fn a_browser_among_the_tools_renders_each_page_and_shows_markup_as_text() {
         has(&page, expected);
         assert!(!page.contains("<img src=\"x\""), "{page}");
     }
+}
+
+#[test]
+fn a_page_is_not_blown_up_by_headers_or_by_an_assignment_of_partitions_that_do_not_exist() {
+    let (broker, web) = start(&[]);
+    let (cli, client) = (Cli::of(&broker), &mut broker.connect());
+    cli.feed(&format!("produce t{}", format!(" -H h={}", "x".repeat(5000)).repeat(10)), "v");
+    assert_eq!(web.json("/api/records?name=t")["records"][0]["headers"].as_array().unwrap().len(), 3);
+
+    client.find_coordinator("g");
+    let subscription = JoinGroupRequestProtocol::default().with_name("range".into()).with_metadata(vec![0; 10].into());
+    let join = JoinGroupRequest::default().with_group_id(GroupId("g".into())).with_protocol_type("consumer".into());
+    let joined = client.call(&join.with_session_timeout_ms(60_000).with_protocols(vec![subscription]), 2);
+    let indexes = (0..1000).flat_map(i32::to_be_bytes);
+    let assignment =
+        [0, 0, 0, 0, 0, 1, 0, 1, b't'].into_iter().chain(1000i32.to_be_bytes()).chain(indexes).chain([0; 4]);
+    let own = SyncGroupRequestAssignment::default()
+        .with_member_id(joined.member_id.clone())
+        .with_assignment(assignment.collect());
+    let sync = SyncGroupRequest::default().with_group_id(GroupId("g".into())).with_member_id(joined.member_id);
+    assert_eq!(
+        client.call(&sync.with_generation_id(joined.generation_id).with_assignments(vec![own]), 2).error_code,
+        0
+    );
+    assert_eq!(each(&web.json("/api/group?name=g")["partitions"], "partition"), json!([0, 1, 2, 3]));
 }
