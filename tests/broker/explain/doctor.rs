@@ -69,7 +69,8 @@ fn idle_members_range_skew_and_a_rebalance_loop_are_found() {
     for topic in ["t", "u"].repeat(6) {
         assert_eq!(client.call(&consumer_heartbeat_request("restless", "m", 0, &[topic]), 1).error_code, 0);
     }
-    let restless = ["rebalance-loop | group restless", "12 rebalances in 10 minutes", "\"test-m\" left"];
+    let restless =
+        ["rebalance-loop | group restless", "12 rebalances in 10 minutes", "\"test-m\" changed its subscription"];
     let crowded = ["idle-members | group crowded | 1 of 2 members have no partition: b."];
     let skewed = ["range-skew | group skewed", "one member 2 partitions and another 0", "cooperative-sticky"];
     finds(&cli, &[&restless, &crowded, &skewed]);
