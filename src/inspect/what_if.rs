@@ -48,6 +48,8 @@ impl Case {
             owned: it.partitions.clone(),
         });
         let read: std::collections::BTreeSet<&String> = group.members.iter().flat_map(|it| &it.topics).collect();
+        // A stopped group is known only by its commits.
+        let read = if read.is_empty() { group.partitions.iter().map(|it| &it.topic).collect() } else { read };
         let topics =
             topics.iter().filter(|it| read.contains(&it.name)).map(|it| (it.name.clone(), it.partitions.len() as u32));
         Case { topics: topics.collect(), members: members.collect() }

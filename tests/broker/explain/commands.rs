@@ -254,6 +254,7 @@ fn a_stopped_group_is_reset_and_deleted() {
         assert_eq!(changes, json!([{ "partition": 0, "before": before, "after": after }]));
         assert_eq!([0, 1].map(|index| broker.connect().committed("g", "t", index)), [after, -1]);
     }
+    assert_eq!(cli.rows("assign --group g --join 2")[1..3], ["new-1 t:0 t:0 t:0", "new-2 t:1 t:1 t:1"]);
     assert_eq!(cli.text("groups delete g"), "g: deleted\n");
     assert_eq!(cli.json("groups list"), json!([]));
 }
@@ -463,4 +464,18 @@ fn a_drain_is_refused_while_the_broker_holds_topics_that_the_user_cannot_see() {
     admin.text("topics create hidden");
     admin.text("acls add alice -o alter,describe --cluster");
     Cli::of(&broker).user("alice").fails("cluster drain 1", 1, "holds 1 topic(s) that you may not describe");
+}
+
+#[test]
+#[ignore = "needs script"]
+fn a_terminal_among_the_tools_gets_control_characters_escaped_and_a_pipe_does_not() {
+    let (broker, cli) = start(1);
+    cli.feed("produce t", "\x1b[2J\u{9b}é");
+    assert_eq!(cli.text("consume t -e"), "\x1b[2J\u{9b}é\n");
+    for (option, shown) in [("", r"\u{1b}[2J\u{9b}é"), ("--json", r"\u001b[2J\u009bé")] {
+        let mut script = Command::new("script");
+        script.args(["-qec", &format!("\"$OTTLA\" consume t -e -b {} {option}", broker.address), "/dev/null"]);
+        script.env("OTTLA", ottla().get_program()).env("SHELL", "/bin/sh");
+        has(&finish(script, b"").1, &[shown]);
+    }
 }

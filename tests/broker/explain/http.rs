@@ -112,6 +112,12 @@ fn a_node_is_live_at_once_ready_with_its_cluster_and_then_shows_all_of_it() {
     let view = webs[0].json("/api/cluster");
     let lacking = webs[..2].iter().map(|web| web.metric("under_replicated_partitions").unwrap()).sum::<f64>();
     assert!(lacking >= 3.0 && view["under_replicated"] == lacking && view["brokers"][2]["address"].is_null(), "{view}");
+    cluster[3].restart();
+    for series in ["isr_shrinks_total", "isr_expands_total"] {
+        eventually(series, || {
+            (webs[..2].iter().map(|web| web.metric(series).unwrap()).sum::<f64>() >= 3.0).then_some(())
+        });
+    }
 }
 
 #[test]
