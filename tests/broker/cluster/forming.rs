@@ -55,7 +55,7 @@ fn a_further_node_joins_as_a_broker_and_may_change_its_address() {
     let twin = Cluster::prepare(Product::Ottla, 4, &[&voters_setting(&cluster.voters)]).nodes.pop();
     let mut twin = twin.unwrap();
     spawn(&mut twin);
-    twin.wait_for_log(&format!("another running node, at {}, has node.id 4", cluster[4].address));
+    twin.wait_for_log(&format!("another running node, at PLAINTEXT://{}, has node.id 4", cluster[4].address));
     twin.stop();
 
     cluster.nodes.iter_mut().for_each(Broker::kill);
