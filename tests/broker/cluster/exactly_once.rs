@@ -203,19 +203,32 @@ fn tools_kafka_streams_counts_exactly_once() {
     );
 }
 
-/// Returns whether Connect has taken it.
-fn configure(address: &str, name: &str, class: &str, file: &Path) -> Option<()> {
-    let body =
-        format!(r#"{{"connector.class": "{class}", "topics": "numbers", "file": {:?}}}"#, file.to_str().unwrap());
+/// Connect's answer, if it has taken the request.
+fn ask_connect(address: &str, request: &str, body: &str) -> Option<String> {
     let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
     let headers = format!(
         "Host: {address}\r\nContent-Type: application/json\r\nContent-Length: {}\r\nConnection: close",
         body.len()
     );
-    write!(stream, "PUT /connectors/{name}/config HTTP/1.1\r\n{headers}\r\n\r\n{body}")
+    write!(stream, "{request} HTTP/1.1\r\n{headers}\r\n\r\n{body}")
         .and_then(|()| stream.read_to_string(&mut answer))
         .ok()?;
-    answer.starts_with("HTTP/1.1 20").then_some(())
+    answer.starts_with("HTTP/1.1 20").then_some(answer)
+}
+
+fn configure(address: &str, name: &str, class: &str, file: &Path) -> Option<String> {
+    let body =
+        format!(r#"{{"connector.class": "{class}", "topics": "numbers", "file": {:?}}}"#, file.to_str().unwrap());
+    ask_connect(address, &format!("PUT /connectors/{name}/config"), &body)
+}
+
+/// Java's sender looks for unsent batches before it takes the lock on its requests. If it stalls in between, it commits
+/// a transaction before it has sent any of it, which a broker must refuse. Ottla's refusals of a batch have other words.
+fn restart_source_after_an_early_commit(address: &str) {
+    let status = ask_connect(address, "GET /connectors/source/status", "").unwrap_or_default();
+    if status.contains("The producer attempted a transactional operation in an invalid state") {
+        ask_connect(address, "POST /connectors/source/tasks/0/restart", "");
+    }
 }
 
 #[test]
@@ -251,7 +264,10 @@ fn tools_kafka_connect_resumes_a_source_and_a_sink() {
             eventually("the sink is configured", || configure(&address, "sink", "Numbers$Sink", &output));
         }
         let lines = || std::fs::read_to_string(&output).unwrap_or_default();
-        eventually("the sink has it all", || lines().ends_with(&format!("\n{}\n", count - 1)).then_some(()));
+        eventually("the sink has it all", || {
+            restart_source_after_an_early_commit(&address);
+            lines().ends_with(&format!("\n{}\n", count - 1)).then_some(())
+        });
         kill_process(Pid::from_child(&worker.0), Signal::TERM).unwrap();
         worker.0.wait().unwrap();
         assert_eq!(lines(), (0..count).map(|number| format!("{number}\n")).collect::<String>());
