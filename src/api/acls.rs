@@ -6,15 +6,7 @@ use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use super::context::Call;
 use super::errors::Refusal;
 use crate::metadata::{Acl, Operation, ResourceType, WILDCARD};
-
-/// In a filter, for a type, an operation or a permission.
-const ANY: i8 = 1;
-/// In a filter: the patterns that cover a name.
-const MATCH: i8 = 2;
-pub const LITERAL: i8 = 3;
-pub const PREFIXED: i8 = 4;
-pub const DENY: i8 = 2;
-pub const ALLOW: i8 = 3;
+use crate::wire::acl_codes::{ALLOW, ANY, DENY, LITERAL, MATCH, PREFIXED};
 
 pub fn pattern_type(acl: &Acl) -> i8 {
     if acl.is_prefix { PREFIXED } else { LITERAL }

@@ -9,12 +9,13 @@ use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
 
 use super::access::CLUSTER;
-use super::acls::{self, ALLOW, DENY, LITERAL, PREFIXED};
+use super::acls;
 use super::context::Call;
 use super::errors::{Refusal, outcome};
 use super::translate::MAX_NAME_BYTES;
 use crate::controller::Command;
 use crate::metadata::{Acl, Operation, ResourceType};
+use crate::wire::acl_codes::{ALLOW, DENY, LITERAL, PREFIXED};
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=3;
 

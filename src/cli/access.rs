@@ -16,6 +16,7 @@ use crate::client::{Cluster, check, text};
 use crate::metadata::{Operation, ResourceType};
 use crate::security::{ITERATIONS, new_salted_password};
 use crate::types::{Mechanism, ScramHash};
+use crate::wire::acl_codes::{ALLOW, ANY, DENY, LITERAL, PREFIXED};
 
 pub const USER_EXAMPLES: &str = "\
 Examples:
@@ -29,12 +30,6 @@ Examples:
   ottla acls add bob --operation read --topic eu- --prefix --deny
   ottla acls list
   ottla acls remove alice --topic orders";
-
-const ANY: i8 = 1;
-const LITERAL: i8 = 3;
-const PREFIXED: i8 = 4;
-const DENY: i8 = 2;
-const ALLOW: i8 = 3;
 
 #[derive(clap::Args)]
 pub struct UserArguments {

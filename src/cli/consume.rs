@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::output::{Output, Result};
 use super::signals::told_to_stop;
-use crate::client::{self, Cluster, EARLIEST, LATEST, Member, PATIENCE, Reader, retrying};
+use crate::client::{Cluster, EARLIEST, LATEST, Member, PATIENCE, Reader};
 use crate::inspect::RecordView;
 use crate::record::Record;
 
@@ -51,8 +51,8 @@ impl Place {
         self.from_start || self.from_end || self.offset.is_some() || self.since.is_some()
     }
 
-    /// For each partition, within what it has.
-    pub async fn offsets(&self, cluster: &Cluster, topic: &str) -> client::Result<BTreeMap<i32, i64>> {
+    /// For each partition, or `only` for some, within what it has.
+    pub async fn offsets(&self, cluster: &Cluster, topic: &str, only: &[i32]) -> Result<BTreeMap<i32, i64>> {
         let time = self.since.unwrap_or(if self.from_start { EARLIEST } else { LATEST });
         let mut offsets = cluster.topic_offsets(topic, time, true).await?;
         if let Some(wanted) = self.offset {
@@ -62,6 +62,10 @@ impl Place {
                 });
             }
         }
+        if let Some(index) = only.iter().find(|it| !offsets.contains_key(it)) {
+            return Err(format!("topic {topic} has no partition {index}").into());
+        }
+        offsets.retain(|index, _| only.is_empty() || only.contains(index));
         Ok(offsets)
     }
 }
@@ -124,8 +128,7 @@ async fn group_positions(
     topic: &str,
     starts: &BTreeMap<i32, i64>,
 ) -> Result<BTreeMap<i32, i64>> {
-    let committed = retrying(|| async { cluster.committed(cluster.coordinator(group).await?, group).await });
-    let committed = committed.await?.remove(topic).unwrap_or_default();
+    let committed = cluster.committed_in(group, topic).await?;
     let mut positions = cluster.topic_offsets(topic, EARLIEST, true).await?;
     for (index, oldest) in &mut positions {
         *oldest = *committed.get(index).or(starts.get(index)).unwrap_or(&0).max(oldest);
@@ -146,11 +149,8 @@ async fn consume(
     };
     // A seed that is wrong is reported at once.
     let leaders = cluster.leaders(topic, false).await?;
-    let (mut starts, ends) = (place.offsets(cluster, topic).await?, cluster.topic_offsets(topic, LATEST, true).await?);
-    if let Some(index) = arguments.partition.iter().find(|it| !starts.contains_key(it)) {
-        return Err(format!("topic {topic} has no partition {index}").into());
-    }
-    starts.retain(|index, _| arguments.partition.is_empty() || arguments.partition.contains(index));
+    let starts = place.offsets(cluster, topic, &arguments.partition).await?;
+    let ends = cluster.topic_offsets(topic, LATEST, true).await?;
     let mut reader =
         Reader::new(cluster, topic, leaders, if member.is_some() { BTreeMap::new() } else { starts.clone() });
     let is_wanted = |index: i32, offset: i64| !arguments.to_end || ends.get(&index).is_some_and(|end| offset < *end);

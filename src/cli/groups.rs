@@ -92,13 +92,8 @@ pub async fn run(arguments: Arguments, cluster: &Cluster, out: &mut Output) -> R
         }
         Command::ResetOffsets { group, topic, place, partition, dry_run } => {
             cluster.leaders(&topic, false).await?;
-            let mut offsets = place.offsets(cluster, &topic).await?;
-            if let Some(index) = partition.iter().find(|it| !offsets.contains_key(it)) {
-                return Err(format!("topic {topic} has no partition {index}").into());
-            }
-            offsets.retain(|index, _| partition.is_empty() || partition.contains(index));
-            let before = retrying(|| async { cluster.committed(cluster.coordinator(&group).await?, &group).await });
-            let before = before.await?.remove(&topic).unwrap_or_default();
+            let offsets = place.offsets(cluster, &topic, &partition).await?;
+            let before = cluster.committed_in(&group, &topic).await?;
             if !dry_run {
                 cluster.commit(&group, None, &topic, &offsets).await?;
             }

@@ -76,6 +76,12 @@ impl Cluster {
         Ok(topics.collect())
     }
 
+    /// In one topic, from whichever broker coordinates the group.
+    pub async fn committed_in(&self, group: &str, topic: &str) -> Result<BTreeMap<i32, i64>> {
+        let committed = retrying(|| async { self.committed(self.coordinator(group).await?, group).await });
+        Ok(committed.await?.remove(topic).unwrap_or_default())
+    }
+
     /// As a member with its epoch, or else from outside the group.
     pub async fn commit(
         &self,

@@ -1,5 +1,6 @@
 //! Kafka's framing: cutting a byte stream into requests, decoding them within bounds, encoding answers.
 
+pub mod acl_codes;
 mod decode;
 mod encode;
 mod error;
