@@ -8,6 +8,7 @@ pub mod cluster;
 pub mod consumers;
 pub mod process;
 mod requests;
+pub mod security;
 mod stream;
 pub mod transactions;
 pub mod wire;

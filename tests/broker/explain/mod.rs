@@ -18,6 +18,7 @@ use crate::support::batches::{batch, now_ms, timed};
 use crate::support::cluster::Cluster;
 use crate::support::eventually;
 use crate::support::process::{Application, Broker, Product, free_addresses, ottla};
+use crate::support::security::{AUTHORIZER, add_users};
 
 /// A stalled test machine must fence no one, and leaders stay where they are put.
 const STEADY: [&str; 3] =
@@ -121,18 +122,8 @@ fn has(text: &str, parts: &[&str]) {
 
 /// Gives its client listener this protocol, ACLs, and `admin`, `alice` and `bob`, of whom the first is a super user.
 fn with_users(broker: &mut Broker, protocol: &str) {
-    let users = ["admin", "alice", "bob"].map(|name| format!("user_{name}=\"{name}-secret\"")).join(" ");
-    let [plain, scram] = ["plain.PlainLoginModule", "scram.ScramLoginModule"]
-        .map(|module| format!("sasl.jaas.config=org.apache.kafka.common.security.{module} required"));
-    broker.configure(&[
-        &format!("listener.security.protocol.map=PLAINTEXT:{protocol},CONTROLLER:PLAINTEXT"),
-        "inter.broker.listener.name=PLAINTEXT\nsuper.users=User:admin;User:ANONYMOUS",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512\nsasl.mechanism.inter.broker.protocol=PLAIN",
-        &format!("listener.name.plaintext.plain.{plain} username=admin password=\"admin-secret\" {users};"),
-        &format!("listener.name.plaintext.scram-sha-256.{scram};\nlistener.name.plaintext.scram-sha-512.{scram};"),
-    ]);
-    broker.access.login = Some(("admin".to_owned(), "admin-secret".to_owned()));
+    add_users(broker, protocol);
+    broker.configure(&[AUTHORIZER]);
 }
 
 /// Whether a consumer has taken up its share, which may be empty.

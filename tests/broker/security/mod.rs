@@ -21,10 +21,8 @@ use rdkafka::{ClientConfig, Message};
 
 use crate::support::eventually;
 use crate::support::process::{Broker, Product};
+use crate::support::security::{AUTHORIZER, PLAIN_MODULE, secured, user};
 use crate::support::wire::{Access, Connection, text};
-
-const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 
 pub const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
@@ -41,29 +39,6 @@ const CLUSTER_ACTION: i8 = 9;
 const DESCRIBE_CONFIGS: i8 = 10;
 const ALTER_CONFIGS: i8 = 11;
 const IDEMPOTENT_WRITE: i8 = 12;
-
-/// Its password is `NAME-secret`.
-fn user(name: &str) -> Access {
-    Access { tls: None, login: Some((name.to_owned(), format!("{name}-secret"))) }
-}
-
-/// A broker, not yet started, whose client listener has this protocol. With SASL it knows `admin`, `alice` and `bob`,
-/// and `connect` logs in as the first, who is a super user.
-fn secured(product: Product, protocol: &str, settings: &[&str]) -> Broker {
-    let mut broker = Broker::prepare(product, &[]);
-    let users = ["admin", "alice", "bob"].map(|name| format!("user_{name}=\"{name}-secret\"")).join(" ");
-    broker.configure(&[
-        &format!("listener.security.protocol.map=PLAINTEXT:{protocol},CONTROLLER:PLAINTEXT"),
-        "inter.broker.listener.name=PLAINTEXT\nsuper.users=User:admin;User:ANONYMOUS",
-        "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512\nsasl.mechanism.inter.broker.protocol=PLAIN",
-        &format!("listener.name.plaintext.plain.sasl.jaas.config={PLAIN_MODULE} username=admin password=\"admin-secret\" {users};"),
-        "listener.name.plaintext.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
-        "listener.name.plaintext.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;",
-    ]);
-    broker.configure(settings);
-    broker.access.login = user("admin").login.filter(|_| protocol.starts_with("SASL"));
-    broker
-}
 
 /// With SASL and ACLs, for a test that Apache Kafka passes too.
 fn guarded(settings: &[&str]) -> Broker {
