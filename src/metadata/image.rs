@@ -71,7 +71,8 @@ impl Image {
 
     /// Those that have registered, and those of `voters` that have not yet said whether they are brokers.
     pub fn expected_brokers<'a>(&self, voters: impl Iterator<Item = &'a NodeId>) -> usize {
-        self.brokers.len() + voters.filter(|id| !self.starts.contains_key(id) && !self.brokers.contains_key(id)).count()
+        self.brokers.len()
+            + voters.filter(|id| !self.starts.contains_key(*id) && !self.brokers.contains_key(*id)).count()
     }
 
     pub fn has_same_brokers(&self, other: &Image) -> bool {
@@ -299,4 +300,25 @@ impl Image {
         let rest = rest.chain(acls).chain(users).chain(self.has_had_users.then_some(Record::HasHadUsers)).chain(quotas);
         cluster.into_iter().chain(starts).chain(brokers).chain(deleted).chain(topics).chain(rest).collect()
     }
+}
+
+#[test]
+fn each_change_among_hundreds_of_topics_is_seen() {
+    crate::seeds::each_seed(0..4, |seed| {
+        let (mut rng, mut image) = (fastrand::Rng::with_seed(seed), Image::default());
+        let ids: Vec<TopicId> = (0..500).map(|_| TopicId(uuid::Uuid::from_u128(rng.u128(..)))).collect();
+        for step in 0..2000 {
+            let (earlier, id) = (image.clone(), ids[rng.usize(..ids.len())]);
+            let (name, overrides) =
+                (id.to_string().into(), BTreeMap::from([("retention.ms".into(), step.to_string())]));
+            image.apply(&match image.topic(id) {
+                None => {
+                    Record::CreateTopic(Topic { id, name, overrides, partitions: Vec::new(), recreated: false }.into())
+                }
+                Some(_) if rng.bool() => Record::SetOverrides(id, overrides),
+                Some(_) => Record::DeleteTopic(id),
+            });
+            assert_eq!(image.topics_changed_since(&earlier), [id]);
+        }
+    });
 }
