@@ -71,6 +71,9 @@ fn rates(entry: &EntryData) -> Result<Vec<(Traffic, Option<u64>)>, &'static str>
     let mut rates = Vec::new();
     for op in &entry.ops {
         let traffic = [Traffic::Produce, Traffic::Fetch].into_iter().find(|it| key_of(*it) == &*op.key);
+        if traffic.is_none() && op.remove {
+            continue;
+        }
         let traffic = traffic.ok_or("The quotas are producer_byte_rate and consumer_byte_rate.")?;
         if rates.iter().any(|(other, _)| *other == traffic) {
             return Err("A quota is given twice.");

@@ -45,7 +45,7 @@ fn acl(it: &AclCreation) -> Result<Acl, &'static str> {
         () if resource == ResourceType::Cluster && name != CLUSTER => "The cluster's resource name is kafka-cluster.",
         () if !principal.contains(':') => "A principal is written as User:NAME.",
         // It would match nobody, and one that denies would look as if it held.
-        () if host.contains('/') => "A host is one address, or *.",
+        () if host.is_empty() || host.contains('/') => "A host is one address, or *.",
         () if [name, principal, host].iter().any(|it| it.len() > MAX_NAME_BYTES) => "A name is over 1,024 bytes.",
         () => {
             let (is_prefix, allows) = (it.resource_pattern_type == PREFIXED, it.permission_type == ALLOW);

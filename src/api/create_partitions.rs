@@ -23,12 +23,7 @@ pub async fn handle(call: &Call<'_>, mut request: CreatePartitionsRequest) -> Cr
             return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
         }
         call.check(Operation::Alter, ResourceType::Topic, &topic.name)?;
-        // librdkafka sends an empty list for none.
-        let manual = topic
-            .assignments
-            .as_ref()
-            .filter(|lists| !lists.is_empty())
-            .map(|lists| lists.iter().map(replicas).collect());
+        let manual = topic.assignments.as_ref().map(|lists| lists.iter().map(replicas).collect());
         Ok(Command::CreatePartitions { topic: topic.name.to_string(), count: topic.count, manual })
     });
     let results = call.broker.execute(commands.collect(), request.validate_only, request.timeout_ms).await;

@@ -37,7 +37,9 @@ pub async fn handle(call: &Call<'_>, mut request: CreateTopicsRequest) -> Create
             return Err(Refusal::new(Code::InvalidRequest, "Duplicate topic name."));
         }
         call.check_cluster_or_topic(Operation::Create, &topic.name)?;
-        new_topic(broker, topic)
+        // One that creates its topics unless they exist must hear of that first.
+        let exists = || broker.image().topic_named(&topic.name).map(|it| Rejection::Exists(it.name.to_string()).into());
+        new_topic(broker, topic).map_err(|refusal| exists().unwrap_or(refusal))
     });
     let new_topics: Vec<_> = new_topics.collect();
     let commands = new_topics.iter().map(|topic| topic.clone().map(Command::CreateTopic));

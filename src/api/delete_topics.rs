@@ -54,7 +54,11 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
         let answer = DeletableTopicResult::default().with_error_code(error_code).with_error_message(message);
         match result.inspect(|topic| tracing::info!("deleted topic {}", topic.name)) {
             Ok(topic) => answer.with_name(Some(text(&topic.name))).with_topic_id(topic.id.0),
-            Err(_) => answer.with_name(wanted.name).with_topic_id(wanted.topic_id),
+            Err(_) => {
+                let named = image.as_ref().ok().and_then(|image| image.topic(TopicId(wanted.topic_id)));
+                let named = named.filter(|it| call.may(Operation::Describe, ResourceType::Topic, &it.name));
+                answer.with_name(wanted.name.or(named.map(|it| text(&it.name)))).with_topic_id(wanted.topic_id)
+            }
         }
     });
     DeleteTopicsResponse::default().with_responses(answers.collect())

@@ -25,8 +25,9 @@ fn parts(entity: &QuotaEntity) -> [(&'static str, &Who); 3] {
 }
 
 fn check(request: &DescribeClientQuotasRequest) -> Result<(), Refusal> {
-    if !request.components.iter().all(|it| [USER, CLIENT_ID, IP].contains(&&*it.entity_type)) {
-        return Err(Refusal::new(Code::UnsupportedVersion, "The entity types are user, client-id and ip."));
+    if let Some(it) = request.components.iter().find(|it| ![USER, CLIENT_ID, IP].contains(&&*it.entity_type)) {
+        let code = if it.entity_type.is_empty() { Code::InvalidRequest } else { Code::UnsupportedVersion };
+        return Err(Refusal::new(code, "The entity types are user, client-id and ip."));
     }
     let is_valid = request
         .components

@@ -7,8 +7,9 @@ use kafka_protocol::messages::describe_producers_response::{PartitionResponse, P
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse};
 
 use super::context::Call;
-use super::errors::code;
+use super::errors::{Refusal, code};
 use super::translate::{clipped, text};
+use crate::controller::check_topic_name;
 use crate::metadata::{Operation, ResourceType};
 use crate::storage::ProducerView;
 use crate::types::Offset;
@@ -19,7 +20,8 @@ pub async fn handle(call: &Call<'_>, request: DescribeProducersRequest) -> Descr
     let (hosted, mut seen) = (call.broker.replicas.hosted(), HashSet::new());
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().filter(|index| seen.insert((clipped(&topic.name), **index)));
-        let access = call.check(Operation::Read, ResourceType::Topic, &topic.name);
+        let access = check_topic_name(&topic.name).map_err(Refusal::from);
+        let access = access.and_then(|()| call.check(Operation::Read, ResourceType::Topic, &topic.name));
         let partitions = partitions.map(|&index| {
             let answer = PartitionResponse::default().with_partition_index(index);
             match access.clone().and_then(|()| Ok(hosted.named(clipped(&topic.name))?.partition(index)?)) {

@@ -26,7 +26,7 @@ pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> Describe
         {
             call.broker.controller.describe(PATIENCE).await.map_err(Refusal::from)
         }
-        _ => Err(Refusal::new(Code::UnknownTopicOrPartition, format!("The quorum has only partition 0 of {TOPIC}."))),
+        _ => return unknown(request),
     };
     let (error_code, message) = outcome(&progress);
     let response = DescribeQuorumResponse::default().with_error_code(error_code).with_error_message(message);
@@ -62,4 +62,15 @@ pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> Describe
     response
         .with_topics(vec![TopicData::default().with_topic_name(text(TOPIC)).with_partitions(vec![partition])])
         .with_nodes(nodes.collect())
+}
+
+fn unknown(request: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    let answer = PartitionData::default()
+        .with_error_code(Code::UnknownTopicOrPartition.code())
+        .with_error_message(Some("Ask for partition 0 of __cluster_metadata, and nothing else.".into()));
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| answer.clone().with_partition_index(it.partition_index));
+        TopicData::default().with_topic_name(topic.topic_name).with_partitions(partitions.collect())
+    });
+    DescribeQuorumResponse::default().with_topics(topics.collect())
 }

@@ -46,13 +46,15 @@ pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) ->
             response.topics.push(answer.with_error_code(code(refusal)));
             continue;
         }
-        let Some(topic) = hosted.image.topic_named(name).filter(|_| !has_bad_cursor) else {
-            let unknown = code(check_topic_name(name).err().unwrap_or(Rejection::Unknown));
-            response.topics.push(answer.with_error_code(if has_bad_cursor {
-                Code::InvalidRequest.code()
-            } else {
-                unknown
-            }));
+        if has_bad_cursor {
+            response.topics.push(answer.with_error_code(Code::InvalidRequest.code()));
+            continue;
+        }
+        let answer = answer.with_topic_authorized_operations(call.operations(true, ResourceType::Topic, name));
+        let Some(topic) = hosted.image.topic_named(name) else {
+            response
+                .topics
+                .push(answer.with_error_code(code(check_topic_name(name).err().unwrap_or(Rejection::Unknown))));
             continue;
         };
         let from = if name == first_name { size(first_index).min(topic.partitions.len()) } else { 0 };
@@ -72,11 +74,7 @@ pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) ->
         });
         if room > 0 {
             let answer = answer.with_topic_id(topic.id.0).with_is_internal(is_internal_topic(name));
-            response.topics.push(
-                answer
-                    .with_topic_authorized_operations(call.operations(true, ResourceType::Topic, name))
-                    .with_partitions(partitions.collect()),
-            );
+            response.topics.push(answer.with_partitions(partitions.collect()));
         }
         if end < topic.partitions.len() {
             return response.with_next_cursor(Some(

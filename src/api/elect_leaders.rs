@@ -7,7 +7,7 @@ use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaE
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
 use super::context::Call;
-use super::errors::outcome;
+use super::errors::{Refusal, outcome};
 use super::translate::{partition_named, text};
 use crate::controller::Command;
 use crate::metadata::Operation;
@@ -19,10 +19,10 @@ const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
 pub async fn handle(call: &Call<'_>, request: ElectLeadersRequest) -> ElectLeadersResponse {
-    if ![PREFERRED, UNCLEAN].contains(&request.election_type) {
-        return ElectLeadersResponse::default().with_error_code(Code::InvalidRequest.code());
+    let mut image = call.current_image(Operation::Alter, request.timeout_ms).await;
+    if image.is_ok() && ![PREFERRED, UNCLEAN].contains(&request.election_type) {
+        image = Err(Refusal::new(Code::InvalidRequest, "An election is preferred (0) or unclean (1)."));
     }
-    let image = call.current_image(Operation::Alter, request.timeout_ms).await;
     let topics: Vec<(&str, Vec<i32>)> = match &request.topic_partitions {
         Some(topics) => topics.iter().map(|it| (it.topic.as_str(), it.partitions.clone())).collect(),
         None => image

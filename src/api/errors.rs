@@ -71,6 +71,7 @@ impl From<BatchError> for Refusal {
         let is_timestamp = |(_, objection): &(i32, Objection)| matches!(objection, Objection::Timestamp { .. });
         let code = match &error {
             BatchError::Checksum { .. } | BatchError::Length(_) => Code::CorruptMessage,
+            BatchError::Format(magic) if !(0..=1).contains(magic) => Code::CorruptMessage,
             BatchError::TooLarge { .. } => Code::MessageTooLarge,
             BatchError::Refused(records) if records.iter().any(is_timestamp) => Code::InvalidTimestamp,
             BatchError::UnknownCodec(_) => Code::UnsupportedCompressionType,
@@ -149,7 +150,8 @@ impl From<Rejection> for Refusal {
 
 impl From<ConfigError> for Refusal {
     fn from(error: ConfigError) -> Refusal {
-        Refusal::new(Code::InvalidConfig, error)
+        let is_static = matches!(error, ConfigError::NotDynamic(_));
+        Refusal::new(if is_static { Code::InvalidRequest } else { Code::InvalidConfig }, error)
     }
 }
 

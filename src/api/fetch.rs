@@ -16,7 +16,7 @@ use super::context::Call;
 use super::errors::code;
 use super::fetch_sessions::Lasting;
 use super::leader_hints::{Hints, turns_away};
-use super::translate::{READ_COMMITTED, claimed_epoch, clipped, millis, size, text};
+use super::translate::{claimed_epoch, clipped, millis, reads_committed, size, text};
 use crate::metadata::{Operation, ResourceType, Traffic};
 use crate::replication::{
     Detour, FetchLimits, FetchSession, Fetched, Offsets, PartitionError, Reader, Source, TopicRef, Wanted,
@@ -38,7 +38,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     let (broker, sessions, by_id) = (call.broker, &call.client.fetch_sessions, call.version() >= 13);
     let reader = match reader(call, &request) {
         Ok(reader) => reader,
-        Err(code) => return FetchResponse::default().with_error_code(code.code()),
+        Err(code) => return refuse(call, &request, code),
     };
     let is_consumer = matches!(reader, Reader::Consumer { .. });
     let (mut lasting, mut session) = match request.session_epoch {
@@ -60,7 +60,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     for topic in &request.topics {
         let named = topic_ref(&topic.topic, topic.topic_id);
         for it in &topic.partitions {
-            let (offset, leader_epoch) = (Offset(it.fetch_offset), claimed_epoch(it.current_leader_epoch));
+            let (offset, leader_epoch) = (Offset(it.fetch_offset), claimed_epoch(it.current_leader_epoch.max(-1)));
             session.want(
                 &named,
                 it.partition,
@@ -68,7 +68,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
                     offset,
                     max_bytes: size(it.partition_max_bytes),
                     leader_epoch,
-                    last_epoch: claimed_epoch(it.last_fetched_epoch),
+                    last_epoch: claimed_epoch(it.last_fetched_epoch.max(-1)),
                     log_start: Offset(it.log_start_offset),
                 },
             );
@@ -108,8 +108,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
         lasting = None;
     }
     // A session outlives its requests, so it may not pile up partitions that do not exist.
-    use PartitionError::{Denied, Unknown, UnknownTopicId};
-    let unknown = fetched.iter().filter(|it| matches!(it.result, Err(Unknown | UnknownTopicId | Denied))).count();
+    let unknown = fetched.iter().filter(|it| it.result.as_ref().is_err_and(|error| is_absent(*error))).count();
     let count = session.partition_count();
     lasting.take_if(|lasting| count == 0 || unknown > MAX_UNKNOWN_PARTITIONS || !lasting.make_room_for(count));
     let session_id = lasting.as_ref().map_or(0, |lasting| lasting.id);
@@ -127,10 +126,25 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     response
 }
 
+/// Old versions have no code for the whole request, so each partition gets it too.
+fn refuse(call: &Call<'_>, request: &FetchRequest, code: Code) -> FetchResponse {
+    let answer = PartitionData::default().with_error_code(code.code()).with_high_watermark(-1);
+    let topics = request.topics.iter().filter(|_| call.version() < 13).map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| answer.clone().with_partition_index(it.partition));
+        FetchableTopicResponse::default().with_topic(text(&topic.topic)).with_partitions(partitions.collect())
+    });
+    FetchResponse::default().with_error_code(code.code()).with_responses(topics.collect())
+}
+
+/// As far as the caller can tell.
+fn is_absent(error: PartitionError) -> bool {
+    matches!(error, PartitionError::Unknown | PartitionError::UnknownTopicId | PartitionError::Denied)
+}
+
 fn reader(call: &Call<'_>, request: &FetchRequest) -> Result<Reader, Code> {
     let (broker, follower, rack) = (call.broker, &request.replica_state, request.rack_id.as_str());
     let (id, by_rack) = (NodeId(follower.replica_id.0), broker.config.cluster.rack_aware_reads);
-    let read_committed = request.isolation_level == READ_COMMITTED;
+    let read_committed = reads_committed(request.isolation_level)?;
     if id.0 < 0 && (rack.is_empty() || !by_rack) {
         return Ok(Reader::Consumer { read_committed, has_rack: false, nearby: Vec::new() });
     }
@@ -197,7 +211,9 @@ fn by_topic(fetched: Vec<Fetched>, version: i16) -> Vec<FetchableTopicResponse> 
                 let is_too_new =
                     matches!((error, version), (PartitionError::Storage, ..6) | (PartitionError::NotAvailable, ..11));
                 let error_code = if is_too_new { Code::NotLeaderOrFollower.code() } else { code(error) };
-                data.with_error_code(error_code).with_high_watermark(-1).with_aborted_transactions(None)
+                data.with_error_code(error_code)
+                    .with_high_watermark(-1)
+                    .with_aborted_transactions(is_absent(error).then(Vec::new))
             }
         };
         match topics.last_mut() {

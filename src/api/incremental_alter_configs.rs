@@ -8,7 +8,7 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::context::Call;
-use super::describe_configs::resource_named;
+use super::describe_configs::{TOPIC, resource_named};
 use super::errors::{Refusal, outcome};
 use super::translate::remove_repeats;
 use crate::config::{Kind, Scope, Values};
@@ -41,6 +41,9 @@ pub async fn alter(
                 "Each resource, and each of its keys, may appear only once.",
             ));
         }
+        if it.resource_type == TOPIC && it.resource_name.is_empty() {
+            return Err(Refusal::new(Code::InvalidRequest, "Defaults for topics are settings of the brokers."));
+        }
         let resource = resource_named(call, Operation::AlterConfigs, it.resource_type, &it.resource_name)?;
         let edits = it.configs.iter().map(|it| Ok((it.name.to_string(), edit(&values, resource.scope(), it)?)));
         Ok(Command::AlterConfigs { edits: edits.collect::<Result<_, Refusal>>()?, resource, replaces })
@@ -55,8 +58,8 @@ pub async fn alter(
 }
 
 fn edit(values: &Values, scope: Scope, config: &AlterableConfig) -> Result<Edit, Refusal> {
-    // What a broker cannot have is as good as deleted. Kafka's reassignment tool clears throttles this way.
-    if config.config_operation == DELETE && scope == Scope::Broker {
+    // What a resource cannot have is as good as deleted. Kafka's reassignment tool clears throttles this way.
+    if config.config_operation == DELETE || scope.ignores(&config.name) {
         return Ok(Edit::Delete);
     }
     let setting = scope.setting(&config.name)?;
@@ -70,7 +73,7 @@ fn edit(values: &Values, scope: Scope, config: &AlterableConfig) -> Result<Edit,
     let by_default = values.layers(setting).first().map(|layer| layer.converted()).unwrap_or_default();
     Ok(match config.config_operation {
         SET => Edit::Set(value()?),
-        DELETE => Edit::Delete,
+
         APPEND | SUBTRACT if !matches!(setting.kind, Kind::List | Kind::ListOf(_)) => {
             return Err(Refusal::new(Code::InvalidConfig, format!("{} is not a list.", config.name)));
         }

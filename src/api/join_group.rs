@@ -6,6 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::context::Call;
 use super::errors::code;
@@ -44,7 +45,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
 
     let no_protocol = (call.version() < 7).then(Default::default);
     let refused =
-        JoinGroupResponse::default().with_protocol_name(no_protocol).with_member_id(request.member_id.clone());
+        JoinGroupResponse::default().with_protocol_name(no_protocol.clone()).with_member_id(request.member_id.clone());
     match reply {
         Ok(Reply::Joined(joined)) => {
             call.speaks_for(id, &joined.member_id);
@@ -55,7 +56,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
             JoinGroupResponse::default()
                 .with_generation_id(joined.generation)
                 .with_protocol_type(Some(joined.protocol_type.into()))
-                .with_protocol_name(Some(joined.protocol.into()))
+                .with_protocol_name(Some(joined.protocol.into()).filter(|it: &StrBytes| !it.is_empty()).or(no_protocol))
                 .with_leader(joined.leader.into())
                 .with_skip_assignment(joined.skip_assignment)
                 .with_member_id(joined.member_id.into())
@@ -67,6 +68,6 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
         }
         Ok(Reply::Refused(error)) => refused.with_error_code(code(error)),
         Ok(Reply::Synced(_)) => unreachable!("a join is never answered as a sync"),
-        Err(error) => refused.with_error_code(code(error)),
+        Err(error) => refused.with_error_code(code(error)).with_member_id(StrBytes::default()),
     }
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::context::Call;
 use super::errors::Refusal;
-use super::translate::{READ_COMMITTED, claimed_epoch, clipped, remove_repeats};
+use super::translate::{claimed_epoch, clipped, reads_committed, remove_repeats};
 use crate::metadata::{Operation, ResourceType};
 use crate::replication::{OffsetQuery, PartitionError};
 use crate::storage::Found;
@@ -31,7 +31,7 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(wanted.partition_index);
             let found = match repeated.contains(&(clipped(&topic.name), wanted.partition_index)) {
                 true => Err(Code::InvalidRequest.into()),
-                false => find(call, clipped(&topic.name), wanted, request.isolation_level == READ_COMMITTED).await,
+                false => find(call, clipped(&topic.name), wanted, request.isolation_level).await,
             };
             partitions.push(match found {
                 Ok(Some(Found { offset, timestamp, epoch })) => {
@@ -51,9 +51,10 @@ async fn find(
     call: &Call<'_>,
     topic: &str,
     wanted: &ListOffsetsPartition,
-    read_committed: bool,
+    isolation_level: i8,
 ) -> Result<Option<Found>, Refusal> {
     call.check(Operation::Describe, ResourceType::Topic, topic)?;
+    let read_committed = reads_committed(isolation_level)?;
     let partition = call.broker.replicas.hosted().named(topic)?.partition(wanted.partition_index)?.clone();
     let query = match (wanted.timestamp, call.version()) {
         (time @ 0.., _) => OffsetQuery::Time(Timestamp(time)),

@@ -45,10 +45,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
 
     let hosted = broker.replicas.hosted();
     let image = &hosted.image;
-    let describe = |topic: &Topic| {
-        let allowed = call.operations(request.include_topic_authorized_operations, ResourceType::Topic, &topic.name);
-        describe(call, &hosted, topic).with_topic_authorized_operations(allowed)
-    };
+    let operations =
+        |name: &str| call.operations(request.include_topic_authorized_operations, ResourceType::Topic, name);
+    let describe =
+        |topic: &Topic| describe(call, &hosted, topic).with_topic_authorized_operations(operations(&topic.name));
     let find = |it: &MetadataRequestTopic| {
         let check = |name: &str| call.check(Operation::Describe, ResourceType::Topic, name);
         let Some(name) = &it.name else {
@@ -58,14 +58,18 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         check(name)?;
         image.topic_named(name).ok_or_else(|| {
             let refusal =
-                check_topic_name(name).err().map(Refusal::from).or_else(|| refusals.get(name.as_str()).cloned());
+                refusals.get(name.as_str()).cloned().or_else(|| check_topic_name(name).err().map(Refusal::from));
             refusal.unwrap_or(Code::UnknownTopicOrPartition.into())
         })
     };
     let answer = |it: &MetadataRequestTopic| {
         let name = || it.name.clone().or_else(|| (call.version() < 12).then(Default::default));
         let unknown = |refusal| {
-            MetadataResponseTopic::default().with_error_code(code(refusal)).with_name(name()).with_topic_id(it.topic_id)
+            let answer = MetadataResponseTopic::default().with_name(name()).with_topic_id(it.topic_id);
+            let allowed = it.name.as_ref().filter(|name| call.may(Operation::Describe, ResourceType::Topic, name));
+            answer
+                .with_error_code(code(refusal))
+                .with_topic_authorized_operations(allowed.map_or(i32::MIN, |it| operations(it)))
         };
         find(it).map_or_else(unknown, |topic| describe(topic))
     };

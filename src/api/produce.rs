@@ -233,11 +233,11 @@ impl Appender<'_> {
         place: Place,
         records: Bytes,
     ) -> Result<Option<Appended>, Failure> {
+        let topic = topic.as_ref().map_err(Refusal::clone)?;
+        let partition = topic.partition(index)?;
         if !(-1..=1).contains(&self.acks) {
             return Err(Code::InvalidRequiredAcks.into());
         }
-        let topic = topic.as_ref().map_err(Refusal::clone)?;
-        let partition = topic.partition(index)?;
         if is_internal_topic(&topic.name) {
             return Err(
                 Refusal::new(Code::InvalidTopicException, "Only the broker writes to an internal topic.").into()

@@ -1,5 +1,5 @@
-//! The requests that this broker offers, each with the rights that it takes. Dispatch, ApiVersions and the table in
-//! `docs/security.md` all come from this one list.
+//! The requests that this broker offers, each with the rights that it takes. Dispatch, ApiVersions and the tables in
+//! `docs/security.md` and `docs/compatibility.md` all come from this one list.
 
 use std::ops::RangeInclusive;
 
@@ -159,4 +159,15 @@ fn the_reference_page_is_current() {
     let table =
         format!("\n| Resource | Operation | Requests that ask for it |\n|---|---|---|\n{}", String::from_iter(rows));
     crate::pages::keep_current("security.md", "src/api/table.rs", &table);
+
+    let cell = |(key, versions): &(i16, RangeInclusive<i16>)| match versions.len() {
+        1 => format!("| {} | {} ", wire::api_name(*key), versions.end()),
+        _ => format!("| {} | {}–{} ", wire::api_name(*key), versions.start(), versions.end()),
+    };
+    let cells = Vec::from_iter(std::collections::BTreeSet::from_iter(OFFERED.iter().map(cell)));
+    let (left, right) = cells.split_at(cells.len().div_ceil(2));
+    let rows = left.iter().enumerate().map(|(at, cell)| format!("{cell}{}|\n", right.get(at).map_or("| | ", |it| it)));
+    let table =
+        format!("\n| Request | Versions | Request | Versions |\n|---|---|---|---|\n{}", String::from_iter(rows));
+    crate::pages::keep_current("compatibility.md", "src/api/table.rs", &table);
 }

@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 
@@ -17,7 +18,10 @@ use crate::types::{LeaderEpoch, NodeId, PartitionId};
 /// Of a user, a host or a resource that the metadata is to hold.
 pub const MAX_NAME_BYTES: usize = 1024;
 
-pub const READ_COMMITTED: i8 = 1;
+/// A level that is not known must not pass for the laxer one.
+pub fn reads_committed(isolation_level: i8) -> Result<bool, Code> {
+    [false, true].get(isolation_level as usize).copied().ok_or(Code::InvalidRequest)
+}
 
 /// A copy for an answer. A slice of the request would keep the connection's whole buffer from reuse.
 pub fn text<T: From<StrBytes>>(text: &str) -> T {

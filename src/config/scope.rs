@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::error::{self, ConfigError};
-use super::foreign;
+use super::foreign::{self, Foreign};
 use super::table::{SETTINGS, Setting};
 use super::values::{Layer, Source, Values};
 
@@ -31,6 +31,13 @@ impl Scope {
             Scope::Group => setting.group_name,
             Scope::Broker => setting.topic_name.and(setting.broker_name),
         }
+    }
+
+    /// Whether `key` tunes a part of Kafka that Ottla does not have, so that any value is as good as none.
+    pub fn ignores(self, key: &str) -> bool {
+        self == Scope::Broker
+            && Setting::for_broker(key).is_none()
+            && foreign::classify(key) == Some(Foreign::Meaningless)
     }
 
     pub fn setting(self, key: &str) -> Result<&'static Setting, ConfigError> {

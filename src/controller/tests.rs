@@ -310,7 +310,7 @@ fn names_that_differ_in_case_collide_only_where_their_directories_would() {
     assert_eq!(create("a_b", false), Err(Rejection::Collision("a.b".to_owned())));
     assert_eq!(create("A.b", true), Err(Rejection::Collision("a.b".to_owned())));
     create("A.b", false).unwrap();
-    assert_eq!(create("__cluster_metadata", false), Err(Rejection::InvalidName("it is reserved".to_owned())));
+    assert!(matches!(create("__cluster_metadata", false), Err(Rejection::Invalid(_))));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Rejection> {
     let problem = match name {
         "" => "it is empty",
         "." | ".." => "it may not be '.' or '..'",
-        "__cluster_metadata" => "it is reserved",
+
         _ if name.len() > MAX_NAME_CHARS => "it is longer than 249 characters",
         _ if !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c)) => {
             "it may hold only ASCII letters, digits, '.', '_' and '-'"
@@ -37,6 +37,9 @@ impl Change<'_> {
     pub(super) fn create_topic(&mut self, new: NewTopic) -> Result<Outcome, Rejection> {
         let NewTopic { id, name, placement, overrides, fold_case } = new;
         check_topic_name(&name)?;
+        if name == "__cluster_metadata" {
+            return Err(Rejection::Invalid("This name is reserved for the quorum.".to_owned()));
+        }
         if let Some(repeated) = self.image.topic(id) {
             return Ok(created(repeated));
         }

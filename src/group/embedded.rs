@@ -47,6 +47,7 @@ pub fn encode_assignment(version: i16, partitions: &Named<'_>) -> Bytes {
     let mut fields = Writer::new(version.clamp(0, 3), false);
     fields
         .array(partitions, |fields, (topic, indexes)| fields.string(topic).array(indexes, |it, index| it.i32(*index)));
-    fields.blob(&[]);
+    // No user data.
+    fields.i32(-1);
     fields.bytes.into()
 }

@@ -28,6 +28,8 @@ struct Group {
     /// When the membership last wrote a record. For an empty group, that is when it emptied.
     changed_at: Timestamp,
     offsets: Offsets,
+    /// As in Kafka, a group outlasts the deletion of its last offset, until it is deleted or swept itself.
+    has_had_offsets: bool,
     /// When to look for expired offsets.
     next_sweep: Instant,
     /// Its entry in `deadlines`.
@@ -69,8 +71,13 @@ impl Group {
             self.next_sweep = now.instant + config.sweep_interval;
         }
         if is_empty && self.offsets.is_empty() && self.membership.next_deadline().is_none() {
-            self.membership.erase(id, step);
+            self.erase(id, step);
         }
+    }
+
+    fn erase(&mut self, id: &str, step: &mut Step) {
+        self.membership.erase(id, step);
+        self.has_had_offsets = false;
     }
 }
 
@@ -111,6 +118,7 @@ impl Groups {
             membership: Membership::new(id),
             changed_at: Timestamp(i64::MIN),
             offsets: Offsets::default(),
+            has_had_offsets: false,
             next_sweep: now.instant + self.environment.config.sweep_interval,
             deadline: None,
         })
@@ -294,7 +302,7 @@ impl Groups {
         }
         let is_done = Group::delete_offsets(&mut group.offsets, id, |_, _, _| true, step);
         if group.offsets.is_empty() {
-            group.membership.erase(id, step);
+            group.erase(id, step);
         }
         self.reschedule(id);
         Ok(is_done || !self.groups.contains_key(id))
@@ -313,6 +321,7 @@ impl Groups {
         }
         let mut in_use: BTreeSet<&str> = partitions.iter().map(|(topic, _)| *topic).collect();
         group.membership.subscriptions().map(|is_read| in_use.retain(|it| is_read(it))).ok_or(GroupError::NotEmpty)?;
+        group.has_had_offsets |= !group.offsets.is_empty();
         let is_unwanted =
             |topic: &str, index, _: Option<&_>| partitions.contains(&(topic, index)) && !in_use.contains(topic);
         Group::delete_offsets(&mut group.offsets, id, is_unwanted, step);
@@ -353,7 +362,7 @@ impl Groups {
         if let Some(deadline) = group.deadline {
             self.deadlines.remove(&(deadline, id.to_owned()));
         }
-        if group.membership.is_unused() && group.offsets.is_empty() {
+        if group.membership.is_unused() && group.offsets.is_empty() && !group.has_had_offsets {
             self.groups.remove(id);
             return;
         }

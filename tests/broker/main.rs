@@ -7,6 +7,7 @@ mod assignment;
 mod bad_input;
 mod cluster;
 mod consumer_groups;
+mod corners;
 mod crashes;
 mod embedding;
 mod explain;

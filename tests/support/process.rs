@@ -119,6 +119,10 @@ impl Broker {
 
     pub fn command(&self) -> Command {
         let mut command = if self.product == Product::Ottla { ottla() } else { Command::new(APACHE_KAFKA) };
+        if self.product == Product::Kafka && cfg!(debug_assertions) {
+            // A test is over before the optimizing compiler has paid for itself. The benchmark keeps it.
+            command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
+        }
         command.arg("serve").arg(self.properties());
         command
     }

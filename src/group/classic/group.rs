@@ -32,6 +32,8 @@ pub struct ClassicGroup {
     rebalance_deadline: Option<Instant>,
     /// A group that was empty waits until then for more members.
     initial_delay: Option<Instant>,
+    /// This rebalance began in an empty group, so it does not wait for those that only have an id yet.
+    is_first: bool,
     pub history: History,
 }
 
@@ -200,6 +202,7 @@ impl ClassicGroup {
         if (self.state == State::Empty || self.initial_delay.is_some()) && !config.initial_rebalance_delay.is_zero() {
             self.initial_delay = Some(step.now.instant + config.initial_rebalance_delay);
         }
+        self.is_first |= self.state == State::Empty;
         self.history.note(Cause::member(member.name(&id), Event::Joined, reason), step.now);
         self.begin_rebalance(step);
         self.members.insert(id, member);
@@ -422,7 +425,9 @@ impl ClassicGroup {
             return;
         }
         let all_joined = self.members.all().all(|member| member.parked.is_some());
-        if self.members.is_empty() || (all_joined && self.pending.is_empty() && self.initial_delay.is_none()) {
+        if self.members.is_empty()
+            || (all_joined && (self.is_first || self.pending.is_empty()) && self.initial_delay.is_none())
+        {
             self.complete_join(step);
         } else if self.rebalance_deadline.is_none() {
             self.rebalance_deadline = Some(step.now.instant + self.members.rebalance_timeout());
@@ -437,7 +442,7 @@ impl ClassicGroup {
         generation.protocol = self.members.elect_protocol().map(str::to_owned);
         generation.leader =
             generation.leader.take().filter(|leader| joined.contains(leader)).or(joined.first().cloned());
-        self.initial_delay = None;
+        (self.initial_delay, self.is_first) = (None, false);
         if self.members.is_empty() {
             (self.state, self.rebalance_deadline) = (State::Empty, None);
             return self.finish_rebalance(step);

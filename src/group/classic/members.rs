@@ -175,7 +175,7 @@ impl Members {
             client_id: member.client_id.clone(),
             client_host: member.client_host.clone(),
             metadata: protocol.and_then(|protocol| member.metadata(protocol)).cloned().unwrap_or_default(),
-            assignment: protocol.map(|_| member.assignment.clone()).unwrap_or_default(),
+            assignment: member.assignment.clone(),
         };
         self.iter().map(view).collect()
     }

@@ -96,6 +96,7 @@ impl ConsumerGroup {
             return Err(GroupError::GroupFull);
         }
         self.follow(environment, step);
+        self.subscriptions.postpone_pattern(id, &profile);
         self.subscriptions.add(&profile);
         let known = self.unseat(seat);
         let event = match known.as_ref().map(|member| &member.profile) {

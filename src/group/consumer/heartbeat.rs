@@ -89,6 +89,7 @@ impl ConsumerGroup {
         step: &mut Step,
     ) -> Result<Beaten, GroupError> {
         let id = beat.member_id;
+        self.subscriptions.postponed.take().into_iter().for_each(|(_, cause)| self.note(cause, step.now));
         if beat.epoch == 0 {
             self.admit(beat, environment, step)?;
         } else {
@@ -133,7 +134,7 @@ impl ConsumerGroup {
                 return Err(GroupError::FencedInstance);
             }
         }
-        let profile = beat.applied_to(&Profile::default());
+        let profile = beat.applied_to(self.members.get(beat.member_id).map_or(&Profile::default(), |it| &it.profile));
         self.seat(beat.member_id, predecessor.as_deref(), profile, None, environment, step)?;
         if let Some(member) = self.members.get_mut(beat.member_id) {
             member.current.epoch = member.current.epoch.max(0);

@@ -34,7 +34,7 @@ impl ConsumerGroup {
         if !old.members().is_empty() && !environment.config.may_upgrade {
             return refuse("It has classic members, and group.consumer.migration.policy forbids an upgrade.");
         }
-        let (mut group, epoch, image) = (ConsumerGroup::new(id), old.generation(), &*environment.image);
+        let (mut group, epoch, image) = (ConsumerGroup::new(id), old.generation().max(1), &*environment.image);
         let (mut claims, mut size) = (Vec::new(), 0);
         for (id, member) in old.members().iter() {
             let parsed = member.subscription().zip(embedded::assignment(&member.assignment));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::member::Profile;
-use crate::group::history::Cause;
+use crate::group::history::{Cause, Event};
 use crate::metadata::Image;
 use crate::pattern::Pattern;
 use crate::types::TopicId;
@@ -20,11 +20,22 @@ pub struct Subscriptions {
     /// The name and size of each topic that the group knows of.
     pub topics: BTreeMap<TopicId, (Arc<str>, usize)>,
     seen: Arc<Image>,
+    /// A new pattern that counts from the next heartbeat on. As with Kafka, a member that also names topics gets
+    /// those first, and clients expect that.
+    pub postponed: Option<(String, Cause)>,
 }
 
 impl Subscriptions {
     pub fn has_room_for(&self, profile: &Profile) -> bool {
         profile.pattern.as_ref().is_none_or(|it| self.patterns.len() < MAX_PATTERNS || self.patterns.contains_key(it))
+    }
+
+    /// Call before adding a member's new profile.
+    pub fn postpone_pattern(&mut self, id: &str, profile: &Profile) {
+        if !profile.topics.is_empty() && profile.pattern.as_ref().is_some_and(|it| !self.patterns.contains_key(it)) {
+            let cause = Cause::member(profile.name(id), Event::ChangedSubscription, None);
+            self.postponed = profile.pattern.clone().map(|pattern| (pattern, cause));
+        }
     }
 
     pub fn add(&mut self, profile: &Profile) {
@@ -76,7 +87,9 @@ impl Subscriptions {
 
     /// Finds the subscribed topics anew, and returns those that each pattern matches.
     pub fn resolve<'a>(&mut self, image: &'a Image) -> BTreeMap<String, Vec<&'a str>> {
-        let matched = self.patterns.iter().map(|(pattern, (regex, _))| {
+        let due =
+            self.patterns.iter().filter(|(pattern, _)| self.postponed.as_ref().is_none_or(|it| it.0 != **pattern));
+        let matched = due.map(|(pattern, (regex, _))| {
             let names = image.topics().map(|topic| &*topic.name);
             (pattern.clone(), names.filter(|name| regex.as_ref().is_some_and(|it| it.matches(name))).collect())
         });

@@ -1,7 +1,7 @@
 //! A KIP-848 group as ConsumerGroupDescribe shows it.
 
 use super::group::ConsumerGroup;
-use super::member::{Profile, by_topic};
+use super::member::{Partitions, Profile, by_topic};
 use crate::group::environment::Environment;
 use crate::group::messages::State;
 use crate::types::TopicId;
@@ -30,7 +30,7 @@ impl ConsumerGroup {
             id: id.clone(),
             profile: member.profile.clone(),
             epoch: member.current.epoch,
-            assigned: by_topic(member.current.assigned.keys()),
+            assigned: by_topic(&member.current.held().copied().collect::<Partitions>()),
             target: by_topic(&member.target),
         });
         ConsumerDescription {

@@ -86,17 +86,17 @@ impl Sim {
 fn a_partition_is_granted_only_once_it_is_given_up_and_waiting_members_hurry() {
     let mut sim = Sim::with(&[]);
     let mut a = sim.consumer("a");
-    assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(500), 1, vec![0, 1, 2, 3]));
+    assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(500), 2, vec![0, 1, 2, 3]));
     let mut b = sim.consumer("b");
     sim.pass(1);
-    assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(50), 1, vec![0, 2]));
-    assert_eq!((sim.beat(&mut b), b.epoch, b.indexes(), sim.summary().1), (Ok(50), 2, vec![], State::Reconciling));
+    assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(50), 2, vec![0, 2]));
+    assert_eq!((sim.beat(&mut b), b.epoch, b.indexes(), sim.summary().1), (Ok(50), 3, vec![], State::Reconciling));
     sim.pass(1);
-    assert_eq!((sim.beat(&mut a), a.epoch), (Ok(500), 2));
+    assert_eq!((sim.beat(&mut a), a.epoch), (Ok(500), 3));
     assert_eq!((sim.beat(&mut b), b.indexes(), sim.summary().1), (Ok(500), vec![1, 3], State::Stable));
     assert_eq!(
         sim.last_rebalance().to_string(),
-        r#"rebalanced to generation 2 with 2 member(s) in 2000 ms: "c-b" joined; waited 2000 ms for "c-a"; moved 2 partition(s): "t" [1 3] from "c-a" to "c-b""#
+        r#"rebalanced to generation 3 with 2 member(s) in 2000 ms: "c-b" joined; waited 2000 ms for "c-a"; moved 2 partition(s): "t" [1 3] from "c-a" to "c-b""#
     );
     let written = sim.log.len();
     sim.settle([&mut a, &mut b]);
@@ -132,12 +132,12 @@ fn a_lost_answer_is_made_good_but_any_other_epoch_is_fenced() {
     let foreign = [PartitionId { topic: OTHER, index: 0 }].into();
     for mut wrong in [
         Consumer { epoch: 9, ..a.clone() },
-        Consumer { epoch: 2, ..a.clone() },
+        Consumer { epoch: 3, ..a.clone() },
         Consumer { owned: foreign, ..a.clone() },
     ] {
         assert_eq!(sim.beat(&mut wrong), Err(GroupError::FencedEpoch));
     }
-    assert_eq!((sim.settle([&mut a])[0].len(), a.epoch), (6, 3));
+    assert_eq!((sim.settle([&mut a])[0].len(), a.epoch), (6, 4));
     assert_eq!(sim.consumer("a").owned, a.owned, "after being fenced it joins again");
 }
 
@@ -204,6 +204,15 @@ fn a_pattern_follows_topics_as_they_come_and_go() {
         (sim.settle([&mut a])[0].len(), &sim.last_rebalance().causes[..]),
         (9, &[cause("c-a", Event::ChangedSubscription)][..])
     );
+}
+
+#[test]
+fn a_member_that_also_names_topics_gets_those_first() {
+    let mut sim = Sim::with(&[]);
+    sim.set_topic(OTHER, "log-1", 2);
+    let mut a = sim.enter(Consumer { pattern: Some("log-.*"), ..Consumer::new("a") });
+    let named = a.owned.len();
+    assert_eq!((named > 0, sim.settle([&mut a])[0].len()), (true, named + 2));
 }
 
 #[test]

@@ -34,14 +34,14 @@ const WRITE: i8 = 4;
 const CREATE: i8 = 5;
 const DELETE: i8 = 6;
 const ALTER: i8 = 7;
-const DESCRIBE: i8 = 8;
+pub const DESCRIBE: i8 = 8;
 const CLUSTER_ACTION: i8 = 9;
 const DESCRIBE_CONFIGS: i8 = 10;
 const ALTER_CONFIGS: i8 = 11;
 const IDEMPOTENT_WRITE: i8 = 12;
 
 /// With SASL and ACLs, for a test that Apache Kafka passes too.
-fn guarded(settings: &[&str]) -> Broker {
+pub fn guarded(settings: &[&str]) -> Broker {
     secured(Product::like_kafka(), "SASL_PLAINTEXT", &[&[AUTHORIZER], settings].concat()).started()
 }
 
@@ -79,7 +79,7 @@ pub fn describe_acls_request(filter: DeleteAclsFilter) -> DescribeAclsRequest {
 }
 
 /// Replaces all ACLs, and returns once that holds.
-fn set_acls(admin: &mut Connection, acls: &[AclCreation]) {
+pub fn set_acls(admin: &mut Connection, acls: &[AclCreation]) {
     let wait_for = |admin: &mut Connection, count| {
         eventually("the ACLs have changed", || {
             let resources = admin.call(&describe_acls_request(any_acl()), 3).resources;

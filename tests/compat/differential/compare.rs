@@ -18,7 +18,7 @@ const UNCOMPARED: [&str; 5] = ["ErrorMessage", "BatchIndexErrorMessage", "Docume
 
 /// The fields that tell the items of a list apart. Kafka lists most in the order of a hash table.
 const KEYS: &str = "Name Topic TopicName TopicId GroupId Key MemberId PartitionIndex Partition Index PartitionId ApiKey \
-    User TransactionalId ResourceType ResourceName PatternType Entity EntityType Principal Operation PermissionType \
+    User TransactionalId ResourceType ResourceName PatternType Entity EntityType Principal Host Operation PermissionType \
     ProducerId FirstOffset Mechanism";
 
 /// Where two answers differ.
@@ -36,6 +36,11 @@ pub struct Masks {
     /// Any of these is the broker's own clock.
     now_ms: Range<i64>,
     ids: Vec<(&'static str, [Value; 2])>,
+}
+
+/// An ACL's host is the user's choice, not a broker's address.
+fn role<'a>(item: &Value, field: &'a str) -> &'a str {
+    if field == "Host" && item.get("Principal").is_some() { "" } else { field }
 }
 
 fn kind_of_id(field: &str, value: &Value) -> Option<&'static str> {
@@ -78,8 +83,7 @@ impl Masks {
             _ if UNCOMPARED.contains(&field) => {}
             [Value::Object(fields), Value::Object(_)] => {
                 for name in fields.keys() {
-                    // An ACL's host is the user's choice.
-                    let field = if fields.contains_key("Principal") && name == "Host" { "" } else { name };
+                    let field = role(values[KAFKA], name);
                     self.walk(&format!("{path}.{name}"), field, values.map(|it| &it[name]), found);
                 }
             }
@@ -112,7 +116,7 @@ impl Masks {
     fn by_key<'a>(&self, side: usize, field: &str, list: &'a Value) -> BTreeMap<String, &'a Value> {
         let mut items = BTreeMap::new();
         for item in list.as_array().unwrap() {
-            let part = |name: &str| match (item.get(name)?, kind_of_id(name, &item[name])) {
+            let part = |name: &str| match (item.get(name)?, kind_of_id(role(item, name), &item[name])) {
                 (Value::Null, _) => None,
                 (_, _) if name == "TopicId" && item["Name"].is_string() => None,
                 (id, Some(kind)) => Some(self.name(side, kind, id).unwrap_or("new".into()).to_string()),

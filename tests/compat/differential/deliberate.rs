@@ -1,11 +1,152 @@
 //! The differences that Ottla means to have, each by the words that start its row in `docs/compatibility.md`.
 
-use super::compare::Mismatch;
+use serde_json::Value;
+
+use super::compare::{KAFKA, Mismatch, OTTLA, errors};
+use super::schema::NO_ID;
+use super::side::{ADMIN, CLOSED, WAITS};
 use super::tally::Exchange;
 
-type Explains = fn(&Exchange<'_>, &Mismatch) -> bool;
+/// A mismatch, with the request that it is about.
+pub struct Case<'a>(pub &'a Exchange, pub &'a Mismatch);
 
-pub const DELIBERATE: &[(&str, Explains)] = &[];
+impl Case<'_> {
+    /// Whether it is in one of these requests, and its path has one of these parts.
+    fn at(&self, apis: &str, parts: &str) -> bool {
+        apis.split(' ').any(|api| api == self.0.api) && parts.split(' ').any(|part| self.1.path.contains(part))
+    }
+
+    /// Whether Kafka and Ottla refuse one of these requests with these codes, or 0.
+    fn codes(&self, apis: &str, kafka: i16, ottla: i16) -> bool {
+        self.at(apis, "ErrorCode") && self.1.values == [kafka, ottla]
+    }
+
+    fn kafka(&self) -> &Value {
+        &self.1.values[KAFKA]
+    }
+
+    fn ottla(&self) -> &Value {
+        &self.1.values[OTTLA]
+    }
+
+    /// Whether only one of the two lists this item.
+    fn is_unpaired(&self) -> bool {
+        self.1.path.ends_with(']') && self.1.values.iter().any(Value::is_null)
+    }
+
+    fn spoils(&self, fields: &str) -> bool {
+        fields.split(' ').any(|field| self.0.spoilt.as_deref() == Some(field))
+    }
+
+    fn asks(&self, text: &str) -> bool {
+        self.0.request.to_string().contains(text)
+    }
+}
+
+fn has_repeats(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => {
+            (1..items.len()).any(|at| items[at..].contains(&items[at - 1])) || items.iter().any(has_repeats)
+        }
+        Value::Object(fields) => fields.values().any(has_repeats),
+        _ => false,
+    }
+}
+
+type Explains = fn(&Case<'_>) -> bool;
+
+pub const DELIBERATE: &[(&str, Explains)] = &[
+    ("ApiVersions lists only", |it| {
+        let is_absent = it.at("ApiVersions", "ApiKeys Features") && it.ottla().is_null();
+        is_absent || it.at("ApiVersions", "FeaturesEpoch SupportedFeatures[")
+    }),
+    ("Where Kafka gives `UNKNOWN_SERVER_ERROR`", |it| {
+        let has_failed = it.0.answers[KAFKA] == CLOSED || errors(&it.0.answers[KAFKA]).contains(&-1);
+        let overflows = it.0.api == "DescribeTopicPartitions" && it.asks(&i32::MAX.to_string());
+        (has_failed && (!errors(&it.0.answers[OTTLA]).is_empty() || it.spoils("MaxBytes PartitionMaxBytes SessionId")))
+            || overflows
+    }),
+    ("A request with several faults", |it| {
+        // Ottla checks rights first.
+        let is_in_order = it.0.who == ADMIN || [29, 30, 31, 53].iter().any(|code| it.ottla() == code);
+        it.0.has_two_faults && is_in_order && it.at(it.0.api, "ErrorCode") && !it.1.values.contains(&0.into())
+    }),
+    ("What a request repeats", |it| {
+        let counts_twice =
+            it.at("AlterClientQuotas JoinGroup", "ErrorCode ProtocolName") || it.0.answers[KAFKA] == WAITS;
+        has_repeats(&it.0.request) && (it.is_unpaired() || counts_twice)
+    }),
+    ("A request that is refused as a whole", |it| {
+        let is_refused = |answer: &Value| answer["ErrorCode"].as_i64().is_some_and(|code| code != 0);
+        (it.is_unpaired() || (it.at("JoinGroup", "MemberId") && it.kafka() == ""))
+            && it.0.answers.iter().all(is_refused)
+    }),
+    ("Values that make no sense", |it| {
+        let is_invalid = it.at(it.0.api, "ErrorCode") && [42, 49, 87, 93].iter().any(|code| it.ottla() == code);
+        let is_negative = it.spoils("ProducerId ProducerEpoch")
+            && ["Id\":-", "Epoch\":-"].iter().any(|end| it.asks(&format!("Producer{end}")));
+        let is_unknown = it.spoils("IsolationLevel") || it.at("DescribeAcls DeleteAcls", "ErrorCode");
+        is_invalid && (is_negative || is_unknown || it.spoils("Salt SaltedPassword"))
+    }),
+    ("A broker's settings", |it| {
+        (it.at("DescribeConfigs", "Results[4,1].Configs[") && it.spoils("ConfigurationKeys"))
+            || it.at("ListConfigResources", "[8,1]")
+    }),
+    ("A fetch session ends with its connection", |it| {
+        it.at("Fetch", "ErrorCode") && *it.ottla() == 70 && it.0.who != ADMIN
+    }),
+    ("A KIP-848 member is told its partitions", |it| {
+        it.at("ConsumerGroupHeartbeat", "Assignment")
+            && it.kafka().is_null()
+            && it.0.request["MemberEpoch"] != it.0.answers[OTTLA]["MemberEpoch"]
+    }),
+    ("A static KIP-848 member may repeat its join", |it| {
+        it.codes("ConsumerGroupHeartbeat", 111, 0) && it.asks("\"MemberId\":\"b\"")
+    }),
+    ("A pattern is matched at once", |it| {
+        it.spoils("SubscribedTopicRegex") && it.at("ConsumerGroupHeartbeat", "MemberEpoch Assignment")
+    }),
+    ("A KIP-848 member may commit", |it| it.codes("OffsetCommit", 35, 0)),
+    ("A topic that a request names without partitions", |it| {
+        it.is_unpaired() && it.asks("[]") && it.1.values.iter().any(|item| item.to_string().contains(":[]"))
+    }),
+    ("Some defaults differ", |it| {
+        it.at("CreateTopics DescribeConfigs", "[max.decompressed.message.bytes]")
+            || (it.at("CreateTopics DescribeConfigs", "[min.insync.replicas]") && *it.kafka() == 3)
+    }),
+    ("A setting's synonyms", |it| {
+        it.at("DescribeConfigs", ".Synonyms[") && it.is_unpaired() && it.1.values.iter().any(|it| it["Source"] == 5)
+    }),
+    ("Metadata answers with a topic that it has just created", |it| it.codes("Metadata", 3, 0)),
+    ("Metadata takes ids", |it| {
+        let is_by_id = |topic: &Value| topic["Name"].is_null() || topic.get("TopicId").is_some_and(|id| id != NO_ID);
+        let topics = it.0.request["Topics"].as_array().map_or(&[][..], |topics| topics);
+        it.0.api == "Metadata" && topics.iter().any(is_by_id) && (it.0.version < 12 || !topics.iter().all(is_by_id))
+    }),
+    ("A fetch's answer cuts", |it| it.at("Fetch", "Responses[") && it.is_unpaired() && it.asks(&"x".repeat(250))),
+    ("A fetch session's deleted topic", |it| {
+        it.codes("Fetch", 3, 100) && it.0.request["SessionEpoch"].as_i64() > Some(0)
+    }),
+    ("A fetch as a replica", |it| {
+        it.0.api == "Fetch" && (it.spoils("ReplicaId") || (it.spoils("LastFetchedEpoch") && it.codes("Fetch", 1, 0)))
+    }),
+    ("A KIP-848 heartbeat to a group that is gone", |it| it.codes("ConsumerGroupHeartbeat", 69, 25)),
+    ("A KIP-848 member that is changing", |it| {
+        it.at("ConsumerGroupHeartbeat", "HeartbeatIntervalMs") && *it.ottla() == 50
+    }),
+    ("A producer's last timestamp", |it| it.at("DescribeProducers", "LastTimestamp")),
+    ("A refused batch gets no log start offset", |it| {
+        it.at("Produce", "LogStartOffset") && *it.ottla() == -1 && !errors(&it.0.answers[KAFKA]).is_empty()
+    }),
+    ("A repeated batch gets an append time", |it| {
+        it.at("Produce", "LogAppendTimeMs") && *it.ottla() == -1 && it.asks("\"ProducerId\":\"#")
+    }),
+    ("The quorum's log", |it| {
+        it.at("DescribeQuorum", "LogEndOffset HighWatermark LeaderEpoch")
+            || it.codes("RemoveRaftVoter", 35, 127)
+            || (it.at("DescribeLogDirs", "Topics[__") && it.at("DescribeLogDirs", "PartitionSize"))
+    }),
+];
 
 #[test]
 fn each_has_its_row_in_the_manual() {

@@ -1,7 +1,6 @@
 //! Sends the same requests to Ottla and to Apache Kafka, and compares the answers.
 //!
-//! `OTTLA_STORY` picks stories by a part of their name, `OTTLA_SEEDS=0..100` the spoilt tellings, and `OTTLA_ANSWERS=1`
-//! prints both answers with a difference.
+//! `OTTLA_STORY` picks stories by a part of their name, and `OTTLA_SEEDS=17..18` the spoilt tellings.
 
 mod codec;
 mod compare;
@@ -55,18 +54,19 @@ fn tell(story: &str, seeds: Range<u64>) -> (Tally, Versions) {
         .into_iter()
         .chain(seeds.map(Telling::Spoilt))
     {
-        for (name, story) in STORIES.iter().filter(|(name, _)| name.contains(story)) {
-            let mut run = Run::new(&mut sides, &mut tally, &offered, telling);
+        for (index, (name, story)) in STORIES.iter().enumerate().filter(|(_, (name, _))| name.contains(story)) {
+            let mut run = Run::new(&mut sides, &mut tally, &offered, index, telling);
             story(&mut run);
             let is_plain = run.is_plain();
             cut_short.extend((!run.end() && is_plain).then(|| format!("{name} {telling:?}")));
         }
     }
     println!("{} requests, {} refused, {} with a difference", tally.requests, tally.refused, tally.differing);
-    let unexplained = tally.unexplained();
+
     // Without the brokers' logs, which a panic would print.
     drop(sides);
-    assert!(unexplained.is_empty() && cut_short.is_empty(), "\n{unexplained}cut short: {cut_short:?}");
+    assert!(tally.unexplained.is_empty(), "{} kinds of difference are not deliberate", tally.unexplained.len());
+    assert!(cut_short.is_empty(), "these ended early: {cut_short:?}");
     assert_eq!(tally.never_compared(&offered).into_iter().filter(|_| story.is_empty()).collect::<Vec<_>>(), []);
     (tally, offered)
 }

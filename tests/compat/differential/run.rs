@@ -40,6 +40,8 @@ pub struct Run<'a> {
     versions: BTreeMap<String, i16>,
     /// The brokers' states may differ, so the rest would compare nothing.
     is_over: bool,
+    /// How it was told, and the spoilt requests that Kafka has accepted.
+    history: String,
     /// For records: well before the brokers' clocks, so that it is not masked.
     pub time_ms: i64,
 }
@@ -55,10 +57,16 @@ pub struct Pending {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(sides: &'a mut [Side; 2], tally: &'a mut Tally, offered: &'a Versions, telling: Telling) -> Run<'a> {
+    pub fn new(
+        sides: &'a mut [Side; 2],
+        tally: &'a mut Tally,
+        offered: &'a Versions,
+        story: usize,
+        telling: Telling,
+    ) -> Run<'a> {
         let (prefix, Telling::Plain(seed) | Telling::Spoilt(seed)) =
             (format!("{OWN_NAMES}{}-", tally.next_run()), telling);
-        let (masks, mut mutator) = (Masks::new(&prefix, now_ms()), Mutator::new(seed, &prefix));
+        let (masks, mut mutator) = (Masks::new(&prefix, now_ms()), Mutator::new(seed << 8 | story as u64, &prefix));
         let mut choose = |range: &RangeInclusive<i16>| match telling {
             Telling::Plain(below) => range.end() - (below % range.len() as u64) as i16,
             Telling::Spoilt(_) if mutator.rng.bool() => *range.end(),
@@ -75,6 +83,7 @@ impl<'a> Run<'a> {
             mutator,
             versions,
             is_over: false,
+            history: format!("{telling:?}"),
             time_ms: now_ms() - 600_000,
         }
     }
@@ -95,21 +104,23 @@ impl<'a> Run<'a> {
     /// Returns Kafka's answer, with names for its ids.
     #[track_caller]
     pub fn ask(&mut self, api: &str, template: Value) -> Value {
-        if !self.is_plain() && self.mutator.rng.u8(..3) == 0 {
-            self.ask_wrongly(api, &template);
-        }
-        self.ask_exactly(api, self.version(api), template)
+        let is_spoilt = !self.is_plain() && self.mutator.rng.u8(..3) == 0;
+        let wrong = if is_spoilt { self.ask_wrongly(api, &template) } else { None };
+        let right = self.begin(api, template);
+        let right = self.receive(right);
+        let is_refused = right.as_ref().is_some_and(|it| !errors(&it.answers[KAFKA]).is_empty());
+        self.judge(wrong.map(|it| Exchange { has_two_faults: is_refused, ..it }));
+        self.judge(right)
     }
 
     #[track_caller]
-    fn ask_wrongly(&mut self, api: &str, template: &Value) {
-        let rng = &mut self.mutator.rng;
-        let version = if rng.u8(..4) == 0 { rng.i16(self.offered[api].clone()) } else { self.versions[api] };
+    fn ask_wrongly(&mut self, api: &str, template: &Value) -> Option<Exchange> {
+        let (version, rng) = (self.version(api), &mut self.mutator.rng);
         let (who, api) = (*[OBSERVER, STRANGER].get(rng.usize(..12)).unwrap_or(&ADMIN), self.sides[KAFKA].api(api));
         let mut request = api.request.complete(template, version);
         let spoilt = if who == ADMIN { self.mutator.spoil(&api.request, version, &mut request) } else { None };
         let pending = self.send(who, api, version, request, spoilt);
-        self.finish(pending);
+        self.receive(pending)
     }
 
     /// For what is set up on the way, and for what must not be spoilt because it would outlast the run.
@@ -130,7 +141,7 @@ impl<'a> Run<'a> {
         self.sides.iter_mut().for_each(|side| side.disconnect(NOBODY));
     }
 
-    /// For a request whose answer waits for later ones.
+    /// By itself, for a request whose answer waits for later ones.
     pub fn begin(&mut self, api: &str, template: Value) -> Option<Pending> {
         let (version, api) = (self.version(api), self.sides[KAFKA].api(api));
         self.send(ADMIN, api, version, api.request.complete(&template, version), None)
@@ -155,10 +166,13 @@ impl<'a> Run<'a> {
 
     #[track_caller]
     pub fn finish(&mut self, pending: Option<Pending>) -> Value {
-        let Some(Pending { api, version, who, request, spoilt, connections }) = pending.filter(|_| !self.is_over)
-        else {
-            return Value::Null;
-        };
+        let exchange = self.receive(pending);
+        self.judge(exchange)
+    }
+
+    #[track_caller]
+    fn receive(&mut self, pending: Option<Pending>) -> Option<Exchange> {
+        let Pending { api, version, who, request, spoilt, connections } = pending.filter(|_| !self.is_over)?;
         let may_wait = ["JoinGroup", "SyncGroup", "EndTxn", "InitProducerId"].contains(&api.name.as_str());
         let (patience, mut answers) = (if may_wait { self.patience() } else { PATIENCE }, Vec::new());
         for (side, connection) in connections.into_iter().enumerate() {
@@ -169,25 +183,22 @@ impl<'a> Run<'a> {
             self.is_over |= !is_settled || answer == WAITS;
             answers.push(answer);
         }
-        let answers = [&answers[KAFKA], &answers[OTTLA]];
-        let mismatches = self.masks.compare(answers);
-        let is_read_only = ["Describe", "List", "Find", "ApiVersions", "OffsetFetch", "OffsetFor", "Metadata"];
-        let [by_kafka, by_ottla] = answers.map(|it| if it.is_object() { errors(it).len() } else { usize::MAX });
-        self.is_over |=
-            !mismatches.is_empty() && by_kafka != by_ottla && !is_read_only.iter().any(|it| api.name.contains(it));
-        let (step, telling) = (Location::caller(), self.telling);
-        let exchange = Exchange {
-            api: &api.name,
-            version,
-            who,
-            request: &request,
-            spoilt: spoilt.as_deref(),
-            answers,
-            step,
-            telling,
-        };
-        self.tally.add(&exchange, &mismatches);
-        self.masks.named(KAFKA, answers[KAFKA])
+        let answers: [Value; 2] = answers.try_into().unwrap();
+        let (api, step, mismatches) = (&api.name, Location::caller(), self.masks.compare(answers.each_ref()));
+        let exchange =
+            Exchange { api, version, who, request, spoilt, has_two_faults: false, answers, mismatches, step };
+        self.is_over |= exchange.parts_ways();
+        Some(exchange)
+    }
+
+    fn judge(&mut self, exchange: Option<Exchange>) -> Value {
+        let Some(exchange) = exchange else { return Value::Null };
+        self.is_over |= !self.tally.add(&exchange, &self.history) && !self.is_plain();
+        let (is_change, answer) = (!exchange.is_read_only(), &exchange.answers[KAFKA]);
+        if exchange.spoilt.is_some() && is_change && errors(answer).is_empty() {
+            self.history += &format!("\n    after {exchange}");
+        }
+        self.masks.named(KAFKA, answer)
     }
 
     /// Waits, on each broker, for what it does in the background or for a pending request to arrive.
@@ -201,7 +212,7 @@ impl<'a> Run<'a> {
 
     /// Returns whether the story was told to its end.
     pub fn end(self) -> bool {
-        self.sides.iter_mut().for_each(|side| side.delete_topics(&self.prefix));
+        self.sides.iter_mut().for_each(|side| side.clean_up(&self.prefix));
         !self.is_over
     }
 }

@@ -156,7 +156,9 @@ impl Side {
     fn settle(&mut self, asked: Asked<'_>, answer: &Value, prefix: &str) -> bool {
         let name = asked.api.name.as_str();
         let alters = ["Create", "Alter", "IncrementalAlter", "DeleteTopics", "DeleteAcls"];
-        if alters.iter().any(|it| name.starts_with(it)) || (name == "Metadata" && !errors(answer).is_empty()) {
+        let has_altered = alters.iter().any(|it| name.starts_with(it)) && answer.to_string().contains("ErrorCode\":0");
+        let may_create = name == "Metadata" && asked.request["AllowAutoTopicCreation"] != false;
+        if has_altered || (may_create && !errors(answer).is_empty()) {
             self.await_metadata();
         }
         let ending = json!({
@@ -187,8 +189,13 @@ impl Side {
         }
     }
 
-    /// So that thousands of runs do not slow it down.
-    pub fn delete_topics(&mut self, prefix: &str) {
+    /// Deletes a run's topics, so that thousands do not slow it down, and what it has allowed the stranger.
+    pub fn clean_up(&mut self, prefix: &str) {
+        let filter = json!({"ResourceTypeFilter": 1, "ResourceNameFilter": null, "PatternTypeFilter": 1, "HostFilter": null,
+            "PrincipalFilter": format!("User:{STRANGER}"), "Operation": 1, "PermissionType": 1});
+        if self.call("DeleteAcls", 3, &json!({"Filters": [filter]}))["FilterResults"][0]["MatchingAcls"] != json!([]) {
+            self.await_metadata();
+        }
         let all = self.call("Metadata", 12, &json!({"Topics": null}));
         let names = all["Topics"].as_array().unwrap().iter().map(|topic| &topic["Name"]);
         let names = Vec::from_iter(names.filter(|name| name.as_str().unwrap().starts_with(prefix)));

@@ -1,26 +1,57 @@
 //! What was compared, and what differed.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Write;
+use std::collections::BTreeSet;
+
+use std::fmt;
 use std::panic::Location;
 
 use serde_json::Value;
 
-use super::compare::{KAFKA, Mismatch, OTTLA, errors};
-use super::deliberate::DELIBERATE;
-use super::run::{Telling, Versions};
+use super::compare::{KAFKA, Mismatch, errors};
+use super::deliberate::{Case, DELIBERATE};
+use super::run::Versions;
 
 /// One request with both answers.
-pub struct Exchange<'a> {
-    pub api: &'a str,
+pub struct Exchange {
+    pub api: &'static str,
     pub version: i16,
-    pub who: &'a str,
-    pub request: &'a Value,
+    pub who: &'static str,
+    pub request: Value,
     /// The field that was spoilt, if any.
-    pub spoilt: Option<&'a str>,
-    pub answers: [&'a Value; 2],
+    pub spoilt: Option<String>,
+    /// Kafka refuses it even without that.
+    pub has_two_faults: bool,
+    pub answers: [Value; 2],
+    pub mismatches: Vec<Mismatch>,
     pub step: &'static Location<'static>,
-    pub telling: Telling,
+}
+
+impl Exchange {
+    pub fn is_read_only(&self) -> bool {
+        ["Describe", "List", "Find", "ApiVersions", "OffsetFetch", "OffsetFor"].iter().any(|it| self.api.contains(it))
+    }
+
+    /// Whether one broker may have done what the other has not.
+    pub fn parts_ways(&self) -> bool {
+        let may_have_worked =
+            |it: &Mismatch| it.path.ends_with("ErrorCode") && it.values.iter().any(|code| *code == 0 || *code == -1);
+        let differs =
+            |it: &Mismatch| it.path.is_empty() || may_have_worked(it) || it.values.iter().any(|it| it.is_object());
+        // Both create a topic that Metadata asks for, whatever they answer.
+        let is_alike = self.is_read_only() || (self.api == "Metadata" && self.spoilt.is_none());
+        // Kafka matches a pattern in the background, so its next answers depend on when.
+        let has_pattern =
+            self.spoilt.as_deref() == Some("SubscribedTopicRegex") && errors(&self.answers[KAFKA]).is_empty();
+        has_pattern || (!is_alike && self.mismatches.iter().any(differs))
+    }
+}
+
+impl fmt::Display for Exchange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Exchange { api, version, who, step, .. } = self;
+        let (file, spoilt) = (step.file().rsplit('/').next().unwrap(), self.spoilt.as_deref().unwrap_or(""));
+        write!(f, "{file}:{} {api} v{version} {who} {spoilt}: {}", step.line(), brief(&self.request, 700))
+    }
 }
 
 #[derive(Default)]
@@ -35,8 +66,8 @@ pub struct Tally {
     compared: BTreeSet<(String, i16)>,
     /// The rows of `DELIBERATE` that were met.
     pub met: BTreeSet<&'static str>,
-    /// By kind: how often, and the first one.
-    unexplained: BTreeMap<String, (u64, String)>,
+    /// Their kinds. The first of each is printed.
+    pub unexplained: BTreeSet<String>,
 }
 
 fn brief(value: &Value, limit: usize) -> String {
@@ -49,45 +80,35 @@ impl Tally {
         self.runs
     }
 
-    pub fn add(&mut self, exchange: &Exchange<'_>, mismatches: &[Mismatch]) {
-        let Exchange { api, version, who, request, spoilt, answers, step, telling } = exchange;
-        let codes = errors(answers[KAFKA]);
+    /// Returns false for a difference that is not deliberate. The first of each kind is printed, with its `history`.
+    pub fn add(&mut self, exchange: &Exchange, history: &str) -> bool {
+        let (Exchange { api, version, answers, mismatches, .. }, mut is_explained) = (exchange, true);
+        let codes = errors(&answers[KAFKA]);
         self.requests += 1;
         self.refused += u64::from(!codes.is_empty() || !answers[KAFKA].is_object());
         self.differing += u64::from(!mismatches.is_empty());
         self.error_codes.extend(codes);
         self.compared.insert((api.to_string(), *version));
         // The other fields differ because the error does.
-        let is_code = |it: &&Mismatch| it.path.ends_with("ErrorCode");
-        let has_code = mismatches.iter().any(|it| is_code(&it));
+        let is_code = |it: &Mismatch| it.path.ends_with("ErrorCode");
+        let has_code = mismatches.iter().any(is_code);
         for mismatch in mismatches.iter().filter(|it| !has_code || is_code(it)) {
-            if let Some((row, _)) = DELIBERATE.iter().find(|(_, explains)| explains(exchange, mismatch)) {
+            if let Some((row, _)) = DELIBERATE.iter().find(|(_, explains)| explains(&Case(exchange, mismatch))) {
                 self.met.insert(row);
                 continue;
             }
             let field = String::from_iter(mismatch.path.split(['[', ']']).step_by(2));
             let [kafka, ottla] = mismatch.values.each_ref().map(|it| brief(it, 200));
             let values = if has_code { format!("{kafka}/{ottla}") } else { String::new() };
-            let example = || {
-                let (place, request) =
-                    (format!("{}:{}", step.file().rsplit('/').next().unwrap(), step.line()), brief(request, 500));
-                let path = mismatch.path.replace(&"x".repeat(20), "");
-                format!(
-                    "{path}: Kafka {kafka}, Ottla {ottla}\n    {place} {telling:?} v{version} {who} {}: {request}",
-                    spoilt.unwrap_or("")
-                ) + &std::env::var("OTTLA_ANSWERS")
-                    .map_or(String::new(), |_| format!("\n    {}\n    {}", answers[KAFKA], answers[OTTLA]))
-            };
-            self.unexplained.entry(format!("{api} {field} {values}")).or_insert_with(|| (0, example())).0 += 1;
+            if is_explained && self.unexplained.insert(format!("{api} {field} {values} {:?}", exchange.spoilt)) {
+                println!(
+                    "{api} {}: Kafka {kafka}, Ottla {ottla}\n    {exchange}\n    {history}",
+                    brief(&mismatch.path.as_str().into(), 200)
+                );
+            }
+            is_explained = false;
         }
-    }
-
-    pub fn unexplained(&self) -> String {
-        let mut text = String::new();
-        for (kind, (count, example)) in &self.unexplained {
-            writeln!(text, "{} ({count}x) {example}", kind.split(' ').next().unwrap()).unwrap();
-        }
-        text
+        is_explained
     }
 
     pub fn never_compared(&self, offered: &Versions) -> Vec<(String, i16)> {

@@ -69,6 +69,7 @@ pub fn rebalancing(run: &mut Run<'_>) {
     describe(run, &group);
     for _ in 0..2 {
         first.beat(run);
+        describe(run, &group);
         second.beat(run);
     }
     for request in outdated.into_iter().chain([second.commit(&topic, 1)]) {
@@ -102,7 +103,8 @@ pub fn rebalancing(run: &mut Run<'_>) {
 
 pub fn migration(run: &mut Run<'_>) {
     let (topic, group) = (Topic::create(run, "moved", 2, &[]), run.name("group"));
-    let mut old = classic_groups::Member::new(run, &group, &topic, Some("a"));
+    let instance = (run.version("JoinGroup") >= 5).then_some("a");
+    let mut old = classic_groups::Member::new(run, &group, &topic, instance);
     old.join(run);
     run.ask("SyncGroup", old.sync(&topic, &[(&old, &[0, 1])]));
     let mut new = Member::join(run, Member::joining(&group, "z", &topic));

@@ -19,6 +19,7 @@ pub fn acls(run: &mut Run<'_>) {
     for changes in further {
         run.ask("CreateAcls", json!({"Creations": [with(&acl, changes)]}));
         run.ask_as(STRANGER, "Produce", run.version("Produce"), topic.produce(0, batch(run.time_ms, &["a"])));
+        run.ask_as(STRANGER, "InitProducerId", 5, json!({"TransactionalId": null}));
         run.ask_as(STRANGER, "Fetch", run.version("Fetch"), topic.fetch(&[(0, 0)]));
         run.ask_as(
             STRANGER,
