@@ -66,6 +66,11 @@ impl Node {
         Node::start_on(Arc::new(config), disk, Arc::new(Tcp), listeners, for_http, assignors).await
     }
 
+    #[cfg(test)]
+    pub(crate) fn replicas(&self) -> std::sync::Weak<Replicas> {
+        self.brokering.as_ref().map(|it| Arc::downgrade(&it.broker.replicas)).unwrap_or_default()
+    }
+
     pub(crate) async fn start_on(
         config: Arc<Config>,
         disk: Arc<dyn Disk>,

@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -26,6 +27,7 @@ const SESSION: Duration = Duration::from_secs(6);
 /// One member reads so many of a partition's records for each commit.
 const BATCH: i64 = 2;
 const RECORDS: i64 = 300;
+pub const SESSION_SETTING: &str = "group.consumer.session.timeout.ms=6000";
 const UNKNOWN_MEMBER: i16 = 25;
 const REBALANCING: i16 = 27;
 
@@ -76,10 +78,9 @@ impl Member {
         version: i16,
         code: fn(&R::Response) -> i16,
     ) -> Option<R::Response> {
-        let find = FindCoordinatorRequest::default().with_key(text(GROUP));
         let host = match self.coordinator.take() {
             Some(host) => host,
-            None => self.client.any(&find, 3, |it| (it.error_code == 0).then_some(it.node_id.0 as Host)).await,
+            None => self.client.coordinator(0, GROUP).await,
         };
         let response = self.client.call(host, request, version).await.filter(|it| !matches!(code(it), 15 | 16))?;
         self.coordinator = Some(host);
@@ -248,51 +249,89 @@ impl Member {
     }
 }
 
-/// Of ten members, so many are on KIP-848.
+pub struct Churn {
+    ledger: Arc<Mutex<Ledger>>,
+    topic: Uuid,
+    /// Of ten members, so many are on KIP-848.
+    kip_848_in_ten: u8,
+    members: Vec<(usize, JoinHandle<()>)>,
+    leaving: Vec<JoinHandle<()>>,
+    joined: usize,
+}
+
+impl Churn {
+    pub fn start(world: &mut World, kip_848_in_ten: u8) -> Churn {
+        let topic = world
+            .ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 3, &[])).await });
+        let ledger = Arc::new(Mutex::new(Ledger { size: 3, ..Ledger::default() }));
+        Churn { ledger, topic, kip_848_in_ten, members: Vec::new(), leaving: Vec::new(), joined: 0 }
+    }
+
+    /// A member joins, leaves or crashes.
+    pub fn change(&mut self, world: &World) {
+        let (action, members) = (fastrand::u8(..7), &mut self.members);
+        if action < 4 || members.len() < 2 {
+            let (number, client, ledger) = (self.joined, world.client(), self.ledger.clone());
+            let member = Member {
+                number,
+                client,
+                coordinator: None,
+                ledger,
+                id: StrBytes::new(),
+                epoch: 0,
+                owned: BTreeMap::new(),
+            };
+            self.joined += 1;
+            return members.push(match fastrand::u8(..10) < self.kip_848_in_ten {
+                true => (number, world.spawn(member.run_kip_848(self.topic))),
+                false => (number, world.spawn(member.run_classic(fastrand::bool()))),
+            });
+        }
+        let (number, task) = members.swap_remove(fastrand::usize(..members.len()));
+        assert!(!task.is_finished(), "a member has failed");
+        if action == 6 {
+            task.abort();
+        } else {
+            self.ledger.lock().leaving.insert(number);
+            self.leaving.push(task);
+        }
+    }
+
+    fn grow(&self, world: &mut World) {
+        let size = self.ledger.lock().size + 1;
+        let topic = create_partitions_request::CreatePartitionsTopic::default().with_name(text(TOPIC));
+        let request =
+            CreatePartitionsRequest::default().with_topics(vec![topic.with_count(size as i32).with_assignments(None)]);
+        world.ask("the topic grows", |mut client| async move {
+            client.any(&request, 3, |it| matches!(it.results[0].error_code, 0 | 37).then_some(())).await
+        });
+        world.settle();
+        self.ledger.lock().size = size;
+    }
+
+    /// For a cluster that is whole.
+    pub fn check(self, world: &mut World) {
+        self.leaving.into_iter().for_each(|task| world.finish("the member has left", task));
+        world.run_until("every record is consumed and committed", |_| {
+            assert!(self.members.iter().all(|(_, task)| !task.is_finished()), "a member has failed");
+            let ledger = self.ledger.lock();
+            ledger.partitions.values().filter(|it| it.committed == RECORDS).count() == ledger.size as usize
+        });
+        self.members.iter().for_each(|(_, task)| task.abort());
+    }
+}
+
 fn run(seed: u64, kip_848_in_ten: u8) {
-    let mut world = World::new(seed, 3, &["group.consumer.session.timeout.ms=6000"]);
-    world.settle(&[]);
-    let request = CreateTopicsRequest::default().with_topics(vec![new_topic(TOPIC, 3, &[])]);
-    let topic = world.ask("there is a topic", |mut client| async move {
-        client.any(&request, 7, |it| (it.topics[0].error_code == 0).then_some(it.topics[0].topic_id)).await
-    });
-    let (ledger, mut members) = (Arc::new(Mutex::new(Ledger { size: 3, ..Ledger::default() })), Vec::new());
-    for number in 0..25 {
+    let mut world = World::new(seed, 3, &[SESSION_SETTING]);
+    world.settle();
+    let mut churn = Churn::start(&mut world, kip_848_in_ten);
+    for _ in 0..25 {
         match fastrand::u8(..10) {
-            action if action < 4 || members.len() < 2 => {
-                let (client, ledger, id, owned) = (world.client(), ledger.clone(), StrBytes::new(), BTreeMap::new());
-                let member = Member { number, client, coordinator: None, ledger, id, epoch: 0, owned };
-                members.push(match fastrand::u8(..10) < kip_848_in_ten {
-                    true => (number, world.spawn(member.run_kip_848(topic))),
-                    false => (number, world.spawn(member.run_classic(fastrand::bool()))),
-                });
-            }
-            4 | 5 => {
-                let (number, task) = members.swap_remove(fastrand::usize(..members.len()));
-                ledger.lock().leaving.insert(number);
-                world.finish("the member has left", task);
-            }
-            6 => {
-                let (_, task) = members.swap_remove(fastrand::usize(..members.len()));
-                assert!(!task.is_finished(), "a member has failed");
-                task.abort();
-            }
-            7 => {
-                let size = ledger.lock().size + 1;
-                let topic = create_partitions_request::CreatePartitionsTopic::default().with_name(text(TOPIC));
-                let request = CreatePartitionsRequest::default()
-                    .with_topics(vec![topic.with_count(size as i32).with_assignments(None)]);
-                world.ask("the topic grows", |mut client| async move {
-                    client.any(&request, 3, |it| matches!(it.results[0].error_code, 0 | 37).then_some(())).await
-                });
-                world.settle(&[TOPIC]);
-                ledger.lock().size = size;
-            }
+            ..7 => churn.change(&world),
+            7 => churn.grow(&mut world),
             _ => {
-                let find = FindCoordinatorRequest::default().with_key(text(GROUP));
-                let host = world.ask("there is a coordinator", |mut client| async move {
-                    client.any(&find, 3, |it| (it.error_code == 0).then_some(it.node_id.0 as Host)).await
-                });
+                let host =
+                    world.ask("there is a coordinator", |mut client| async move { client.coordinator(0, GROUP).await });
                 [World::kill, World::cut_power, World::terminate][fastrand::usize(..3)](&mut world, host);
                 world.run_for(Duration::from_millis(fastrand::u64(..1500)));
                 world.heal();
@@ -301,11 +340,7 @@ fn run(seed: u64, kip_848_in_ten: u8) {
         let longest = [50, 1500][fastrand::usize(..2)];
         world.run_for(Duration::from_millis(fastrand::u64(..longest)));
     }
-    world.run_until("every record is consumed and committed", |_| {
-        assert!(members.iter().all(|(_, task)| !task.is_finished()), "a member has failed");
-        let ledger = ledger.lock();
-        ledger.partitions.values().filter(|it| it.committed == RECORDS).count() == ledger.size as usize
-    });
+    churn.check(&mut world);
 }
 
 #[test]

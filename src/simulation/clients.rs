@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
 
 use super::batches;
 use super::network::{Host, Interface, ip};
@@ -22,7 +24,7 @@ use crate::types::Timestamp;
 pub const TOPIC: &str = "load";
 pub const PARTITIONS: i32 = 3;
 const GROUP: &str = "readers";
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Client {
     interface: Interface,
@@ -81,6 +83,20 @@ impl Client {
         self.any(&metadata_request(&[topic], false), 12, read).await
     }
 
+    /// Of a group, or with `key_type` 1 of a transactional id.
+    pub async fn coordinator(&mut self, key_type: i8, key: &str) -> Host {
+        let request = FindCoordinatorRequest::default().with_key_type(key_type).with_key(text(key));
+        self.any(&request, 3, |it| (it.error_code == 0).then_some(it.node_id.0 as Host)).await
+    }
+
+    /// Returns its id.
+    pub async fn create_topic(&mut self, topic: CreatableTopic) -> Uuid {
+        let (request, wanted) =
+            (CreateTopicsRequest::default().with_topics(vec![topic.clone()]), metadata_request(&[&topic.name], false));
+        self.any(&request, 7, |it| matches!(it.topics[0].error_code, 0 | 36).then_some(())).await;
+        self.any(&wanted, 12, |it| (it.topics[0].error_code == 0).then_some(it.topics[0].topic_id)).await
+    }
+
     pub async fn controller(&mut self) -> (Host, i32, Vec<i32>) {
         let read = |response: DescribeQuorumResponse| {
             let quorum = &response.topics.first()?.partitions[0];
@@ -94,7 +110,7 @@ impl Client {
     }
 
     /// Repeats a request at the partition's leader, until `read` makes something of an answer.
-    async fn at_leader<R: Request, T>(
+    pub async fn at_leader<R: Request, T>(
         &mut self,
         leader: &mut Host,
         (topic, partition): (&str, i32),
@@ -162,7 +178,7 @@ fn value(sequence: usize) -> Bytes {
     format!("kept {sequence:08}{}", " ".repeat(if sequence % 50 == 49 { 9000 } else { 0 })).into()
 }
 
-fn batch(value: Bytes) -> Bytes {
+pub fn batch(value: Bytes) -> Bytes {
     batches::timed([(Timestamp::now().0, value)])
 }
 
@@ -201,9 +217,8 @@ async fn consume(mut client: Client, partition: i32, shared: Arc<Mutex<Shared>>)
 }
 
 async fn commit_offsets(mut client: Client, shared: Arc<Mutex<Shared>>) {
-    let find = FindCoordinatorRequest::default().with_key(text(GROUP));
     loop {
-        let coordinator = client.any(&find, 3, |it| (it.error_code == 0).then_some(it.node_id.0 as Host)).await;
+        let coordinator = client.coordinator(0, GROUP).await;
         loop {
             sleep(Duration::from_millis(100)).await;
             let acknowledged = shared.lock().committed_offset;
@@ -224,9 +239,9 @@ async fn commit_offsets(mut client: Client, shared: Arc<Mutex<Shared>>) {
 }
 
 impl World {
-    /// Returns once every node is a broker, the voters vote, and every replica of `topics` is in sync.
+    /// Returns once every node is a broker, the voters vote, and every replica is in sync.
     #[track_caller]
-    pub fn settle(&mut self, topics: &'static [&str]) {
+    pub fn settle(&mut self) {
         self.heal();
         let nodes = self.hosts().count();
         self.ask("the cluster is whole", |mut client| async move {
@@ -237,7 +252,7 @@ impl World {
             };
             let mut whole = 0;
             while whole < 2 * nodes || client.controller().await.2.len() < 3 {
-                let answer = client.call(whole % nodes + 1, &metadata_request(topics, false), 12).await;
+                let answer = client.call(whole % nodes + 1, &MetadataRequest::default().with_topics(None), 12).await;
                 whole = if answer.is_some_and(is_whole) { whole + 1 } else { 0 };
                 sleep(RETRY_PAUSE).await;
             }
@@ -246,12 +261,9 @@ impl World {
 
     /// Starts every node, and clients on a new topic.
     pub fn start_load(&mut self) -> Load {
-        self.settle(&[]);
+        self.settle();
         let topic = new_topic(TOPIC, PARTITIONS, &[("segment.index.bytes", "48"), ("index.interval.bytes", "500")]);
-        let request = CreateTopicsRequest::default().with_topics(vec![topic]);
-        self.ask("there is a topic", |mut client| async move {
-            client.any(&request, 7, |it| matches!(it.topics[0].error_code, 0 | 36).then_some(())).await
-        });
+        self.ask("there is a topic", |mut client| async move { client.create_topic(topic).await });
         let (shared, mut clients) = (Arc::<Mutex<Shared>>::default(), Vec::new());
         for partition in 0..PARTITIONS {
             clients.push(self.spawn(produce_idempotently(self.client(), partition, shared.clone())));
@@ -265,7 +277,7 @@ impl World {
     }
 }
 
-pub const TOPICS: &[&str] = &[TOPIC, crate::types::CONSUMER_OFFSETS_TOPIC];
+const TOPICS: &[&str] = &[TOPIC, crate::types::CONSUMER_OFFSETS_TOPIC];
 
 impl Load {
     /// Runs until every partition and the group have acknowledged something new. Returns the longest pause since the
@@ -290,7 +302,7 @@ impl Load {
 
     /// Heals the cluster, then checks that it has all that it acknowledged or showed, once, and on every replica.
     pub fn check(self, world: &mut World) {
-        world.settle(TOPICS);
+        world.settle();
         let request = OffsetFetchRequest::default().with_group_id(text(GROUP)).with_topics(None);
         let acknowledged = self.shared.lock().committed_offset;
         let committed = world.ask("the offset is read", |mut client| async move {
@@ -302,7 +314,7 @@ impl Load {
         self.make_progress(world);
         self.shared.lock().is_over = true;
         self.clients.into_iter().for_each(|client| world.finish("the clients end", client));
-        world.settle(TOPICS);
+        world.settle();
 
         for (partition, history) in (0..).zip(std::mem::take(&mut self.shared.lock().partitions)) {
             let log = world.ask("the log is read", |mut client| async move {

@@ -8,9 +8,15 @@ mod batches;
 mod chaos;
 mod churn;
 mod clients;
+mod invariants;
 mod network;
 #[path = "../../tests/support/requests.rs"]
 #[allow(dead_code)]
 mod requests;
 mod stories;
+mod topics;
+#[path = "../../tests/support/transactional.rs"]
+#[allow(dead_code)]
+mod transactional;
+mod transactions;
 mod world;

@@ -1,4 +1,5 @@
-//! Connections that deliver late, or hold their bytes while a link is cut.
+//! Connections that deliver late, hold their bytes while a link is cut, or break and lose them. A request may also
+//! arrive a second time, on another connection.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -32,10 +33,26 @@ pub enum Cut {
 struct Pipe {
     opened: (Host, Host),
     flow: (Host, Host),
+    /// Where it goes, if it carries requests.
+    address: Option<String>,
     /// Each with the tick at which it arrives. An empty one is the end.
     in_flight: VecDeque<(u64, Bytes)>,
     arrived: VecDeque<Bytes>,
     reader: Option<Waker>,
+}
+
+pub struct Repeat {
+    pub from: Host,
+    pub address: String,
+    pub frame: Bytes,
+}
+
+/// Kafka's protocol promises a client nothing for most requests that arrive twice. It does for Produce, TxnOffsetCommit
+/// and EndTxn from these versions on.
+fn is_repeatable(from: Host, bytes: &Bytes) -> bool {
+    let mut header = &bytes[..];
+    let is_whole = header.try_get_u32().is_ok_and(|size| size as usize == header.len() && size >= 4);
+    is_whole && (from != 0 || matches!((header.get_i16(), header.get_i16()), (0, 12..) | (26 | 28, 5..)))
 }
 
 #[derive(Default)]
@@ -43,6 +60,10 @@ pub struct Wires {
     pub cuts: BTreeSet<Cut>,
     /// In ticks. One message in a hundred takes up to this long.
     pub worst_delay: u64,
+    /// Of a thousand requests.
+    pub repeat_rate: u16,
+    /// Each with the tick at which it is sent.
+    pub repeats: Vec<(u64, Repeat)>,
     tick: u64,
     pipes: BTreeMap<u64, Pipe>,
     last_pipe: u64,
@@ -67,6 +88,22 @@ impl Wires {
         }
     }
 
+    pub fn due_repeats(&mut self) -> Vec<Repeat> {
+        self.repeats.extract_if(.., |(due, _)| *due <= self.tick).map(|(_, copy)| copy).collect()
+    }
+
+    /// Breaks about half of a host's connections. What they have in flight is lost.
+    pub fn reset(&mut self, host: Host) {
+        let (salt, involves) = (fastrand::u64(..), |(from, to)| from == host || to == host);
+        for (id, pipe) in self.pipes.iter_mut().filter(|(_, pipe)| involves(pipe.opened)) {
+            if fastrand::Rng::with_seed(salt ^ id.div_ceil(2)).bool() {
+                pipe.in_flight.clear();
+                pipe.arrived.push_back(Bytes::new());
+                pipe.reader.take().into_iter().for_each(Waker::wake);
+            }
+        }
+    }
+
     pub fn trace(&self) -> u64 {
         self.trace.finish()
     }
@@ -75,14 +112,22 @@ impl Wires {
         // Not from the shared generator: a killed node's sockets close in an order that no seed decides.
         let mut rng = fastrand::Rng::with_seed(self.trace() ^ pipe.rotate_left(32) ^ bytes.len() as u64);
         let due = self.tick + if rng.u8(..100) == 0 { rng.u64(..=self.worst_delay) } else { 0 };
-        self.pipes.get_mut(&pipe).into_iter().for_each(|pipe| pipe.in_flight.push_back((due, bytes.clone())));
+        let Some(Pipe { opened: (from, _), address, in_flight, .. }) = self.pipes.get_mut(&pipe) else { return };
+        if let Some(address) = address
+            && rng.u16(..1000) < self.repeat_rate
+            && is_repeatable(*from, &bytes)
+        {
+            self.repeats
+                .push((due + rng.u64(..600), Repeat { from: *from, address: address.clone(), frame: bytes.clone() }));
+        }
+        in_flight.push_back((due, bytes));
     }
 
-    fn new_pipe(&mut self, opened: (Host, Host), flow: (Host, Host)) -> u64 {
+    fn new_pipe(&mut self, opened: (Host, Host), flow: (Host, Host), address: Option<String>) -> u64 {
         self.last_pipe += 1;
         self.pipes.insert(
             self.last_pipe,
-            Pipe { opened, flow, in_flight: VecDeque::new(), arrived: VecDeque::new(), reader: None },
+            Pipe { opened, flow, address, in_flight: VecDeque::new(), arrived: VecDeque::new(), reader: None },
         );
         self.last_pipe
     }
@@ -166,7 +211,10 @@ impl Network for Interface {
                 tokio::time::sleep(std::time::Duration::from_millis(100)).await;
             }
             let mut wires = self.wires.lock();
-            let (there, back) = (wires.new_pipe((from, to), (from, to)), wires.new_pipe((from, to), (to, from)));
+            let (there, back) = (
+                wires.new_pipe((from, to), (from, to), Some(address.to_owned())),
+                wires.new_pipe((from, to), (to, from), None),
+            );
             let listener = wires.listeners.get(address).cloned();
             drop(wires);
             let end = |reads, writes| Box::new(End { wires: self.wires.clone(), reads, writes }) as Socket;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clients::{TOPIC, TOPICS};
+use super::clients::TOPIC;
 use super::network::{Cut, Host};
 use super::world::World;
 
@@ -28,7 +28,7 @@ fn pauses_at_most(limit: Duration, fault: impl Fn(&mut World, Host)) {
         let pause = load.make_progress(&mut world);
         assert!(pause <= limit, "writes paused for {pause:?} after step {step}");
 
-        world.settle(TOPICS);
+        world.settle();
         world.run_for(Duration::from_secs(7));
         let pause = load.make_progress(&mut world);
         assert!(pause <= Duration::from_millis(500), "writes paused for {pause:?} when the node came back");
@@ -72,7 +72,7 @@ fn slow_disks_cause_no_election() {
         world.spawn(async move { client.call(1, &request, 12).await });
         world.run_for(Duration::from_secs(3));
     }
-    world.settle(TOPICS);
+    world.settle();
     assert_eq!((controller(&mut world), leaders(&mut world)), before);
     load.check(&mut world);
 }
@@ -84,7 +84,7 @@ fn a_cluster_that_stood_still_goes_on_without_an_election() {
     let before = (controller(&mut world), leaders(&mut world));
     world.hosts().for_each(|host| world.freeze(host));
     world.run_for(Duration::from_secs(10));
-    world.settle(TOPICS);
+    world.settle();
     assert_eq!((controller(&mut world), leaders(&mut world)), before);
     load.check(&mut world);
 }
@@ -109,7 +109,7 @@ fn a_disk_that_is_empty_or_older_does_not_help_a_stale_node_to_take_over() {
         let load = world.start_load();
         let older = world.machine(2).disk.after_kill();
         world.kill(2);
-        world.settle(TOPICS);
+        world.settle();
         world.kill(3);
         load.make_progress(&mut world);
 
@@ -144,7 +144,7 @@ fn a_node_that_was_away_for_long_catches_up_from_a_snapshot() {
     world.ask("the topics exist", has_all(names.clone(), 1, true));
     let log = crate::disk::Disk::read(&world.machine(1).disk, "/data/ottla.metadata.log".as_ref()).unwrap().unwrap();
     assert!(memchr::memmem::find(&log, TOPIC.as_bytes()).is_none(), "the log was purged");
-    world.settle(TOPICS);
+    world.settle();
     world.ask("node 3 has the topics", has_all(names, 3, false));
     load.check(&mut world);
 }

@@ -1,21 +1,25 @@
 //! The machines of a simulation, and what can be done to them.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::clients::Client;
-use super::network::{Cut, Host, Interface, Wires, ip};
+use super::invariants::{Committed, Seen};
+use super::network::{Cut, Host, Interface, Repeat, Wires, ip};
 use crate::config::{Config, Sources};
 use crate::disk::{Disk, MemoryDisk};
+use crate::net::Network;
 use crate::node::{Node, NodeError};
+use crate::replication::Replicas;
 use crate::server::Bound;
 use crate::task::{SIMULATED, Simulated};
 
@@ -29,12 +33,17 @@ struct Process {
     stop: Option<oneshot::Sender<()>>,
     /// How long it has been frozen.
     frozen: Option<Duration>,
+    /// Once it serves.
+    replicas: Arc<OnceLock<Weak<Replicas>>>,
+    seen: Seen,
 }
 
 #[derive(Default)]
 pub struct Machine {
     pub disk: MemoryDisk,
     pub disk_delay: Duration,
+    /// How far its wall clock is ahead.
+    pub clock_error_ms: i64,
     /// Its disk has been told to fail, so its node may end with an error.
     pub may_fail: bool,
     process: Option<Process>,
@@ -46,6 +55,7 @@ pub struct World {
     pub settings: Vec<String>,
     machines: Vec<Machine>,
     clients: Runtime,
+    committed: Committed,
 }
 
 fn runtime() -> Runtime {
@@ -61,7 +71,14 @@ impl World {
         fastrand::seed(seed);
         let machines = (0..nodes).map(|_| Machine::default()).collect();
         let settings = settings.iter().map(|setting| setting.to_string()).collect();
-        World { now: Duration::ZERO, wires: Arc::default(), settings, machines, clients: runtime() }
+        World {
+            now: Duration::ZERO,
+            wires: Arc::default(),
+            settings,
+            machines,
+            clients: runtime(),
+            committed: Committed::default(),
+        }
     }
 
     pub fn hosts(&self) -> std::ops::RangeInclusive<Host> {
@@ -94,7 +111,8 @@ impl World {
             .set("log.dirs", "/data");
         sources
             .set("listeners", &format!("PLAINTEXT://{}:9092{controller}", ip(host)))
-            .set("offsets.topic.num.partitions", "2");
+            .set("offsets.topic.num.partitions", "2")
+            .set("transaction.state.log.num.partitions", "2");
         self.settings.iter().for_each(|setting| _ = sources.assignment(setting).unwrap());
         let (config, interface) = (Config::new(&sources).unwrap(), Interface { wires: self.wires.clone(), host });
         let listeners = config.listeners.iter().map(|listener| {
@@ -108,19 +126,23 @@ impl World {
         });
         let (listeners, disk) = (listeners.collect(), Arc::new(self.machine(host).disk.clone()));
         let (runtime, (stop, stopped)) = (runtime(), oneshot::channel());
+        let replicas = Arc::<OnceLock<_>>::default();
+        let slot = replicas.clone();
         let life = runtime.spawn(async move {
             let mut stopped = stopped.fuse();
             let node = tokio::select! {
                 node = Node::start_on(Arc::new(config), disk, Arc::new(interface), listeners, None, Vec::new()) => node?,
                 _ = &mut stopped => return Ok(()),
             };
+            slot.get_or_init(|| node.replicas());
             let failure = tokio::select! {
                 _ = stopped => Ok(()),
                 failure = node.failed() => Err(failure),
             };
             node.stop().await.and(failure)
         });
-        self.machine(host).process = Some(Process { runtime, life, stop: Some(stop), frozen: None });
+        self.machine(host).process =
+            Some(Process { runtime, life, stop: Some(stop), frozen: None, replicas, seen: Seen::default() });
     }
 
     pub fn kill(&mut self, host: Host) {
@@ -144,7 +166,7 @@ impl World {
     }
 
     pub fn thaw(&mut self, host: Host) {
-        self.enter(self.machines[host - 1].disk_delay);
+        self.enter_host(host);
         let Some(process) = &mut self.machine(host).process else { return };
         process.frozen.take().inspect(|missed| process.runtime.block_on(tokio::time::advance(*missed)));
     }
@@ -156,7 +178,9 @@ impl World {
 
     /// Undoes every fault, and starts every node.
     pub fn heal(&mut self) {
-        self.wires.lock().cuts.clear();
+        let mut wires = self.wires.lock();
+        (wires.cuts, wires.repeat_rate, wires.repeats) = Default::default();
+        drop(wires);
         for host in self.hosts() {
             if self.machine(host).may_fail {
                 self.cut_power(host);
@@ -169,27 +193,50 @@ impl World {
         self.hosts().for_each(|host| self.start(host));
     }
 
-    fn enter(&self, disk_delay: Duration) {
-        SIMULATED.set(Some(Simulated { now_ms: 1_800_000_000_000 + self.now.as_millis() as i64, disk_delay }));
+    fn enter(&self, clock_error_ms: i64, disk_delay: Duration) {
+        let now_ms = 1_800_000_000_000 + self.now.as_millis() as i64 + clock_error_ms;
+        SIMULATED.set(Some(Simulated { now_ms, disk_delay }));
+    }
+
+    fn enter_host(&self, host: Host) {
+        self.enter(self.machines[host - 1].clock_error_ms, self.machines[host - 1].disk_delay);
     }
 
     pub fn tick(&mut self) {
         self.now += TICK;
         self.wires.lock().tick();
+        let repeats = self.wires.lock().due_repeats();
+        repeats.into_iter().for_each(|repeat| self.send_again(repeat));
         for host in self.hosts() {
-            self.enter(self.machines[host - 1].disk_delay);
+            self.enter_host(host);
             let _named = tracing::info_span!("", at = ?self.now, host).entered();
-            let Machine { process: Some(process), may_fail, .. } = self.machine(host) else { continue };
+            let Machine { process: Some(process), may_fail, .. } = &mut self.machines[host - 1] else { continue };
             match &mut process.frozen {
                 Some(missed) => *missed += TICK,
                 None => process.runtime.block_on(async { tokio::time::sleep(TICK).await }),
+            }
+            // Reading a failing disk would use up its faults.
+            if let Some(replicas) = process.replicas.get().and_then(Weak::upgrade).filter(|_| !*may_fail) {
+                let _inside = process.runtime.enter();
+                self.committed.check(host, &replicas, &mut process.seen);
             }
             if let Some(ended) = (&mut process.life).now_or_never() {
                 ended.unwrap().or_else(|error| if *may_fail { Ok(()) } else { Err(error) }).unwrap();
                 self.kill(host);
             }
         }
+        self.enter(0, Duration::ZERO);
         self.clients.block_on(async { tokio::time::sleep(TICK).await });
+    }
+
+    fn send_again(&self, Repeat { from, address, frame }: Repeat) {
+        let interface = Interface { wires: self.wires.clone(), host: from };
+        self.spawn(async move {
+            let mut socket = tokio::time::timeout(TICK, interface.connect(&address)).await.ok()?.ok()?;
+            socket.write_all(&frame).await.ok()?;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            Some(())
+        });
     }
 
     pub fn run_for(&mut self, time: Duration) {

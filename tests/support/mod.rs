@@ -10,6 +10,7 @@ pub mod process;
 mod requests;
 pub mod security;
 mod stream;
+mod transactional;
 pub mod transactions;
 pub mod wire;
 

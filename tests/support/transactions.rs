@@ -1,27 +1,11 @@
 //! A transactional producer, request by request.
 
 use bytes::Bytes;
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use kafka_protocol::messages::txn_offset_commit_request::{
-    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
-};
 use kafka_protocol::messages::*;
 
-use super::wire::{Connection, produce_request, text};
-use super::{batches, eventually};
-
-/// The last versions of Produce and EndTxn before KIP-890.
-pub const OLD: (i16, i16) = (11, 4);
-pub const NEW: (i16, i16) = (12, 5);
-
-#[derive(Clone, Debug)]
-pub struct Transactional {
-    pub name: String,
-    pub id: ProducerId,
-    pub epoch: i16,
-    pub sequence: i32,
-    pub versions: (i16, i16),
-}
+use super::eventually;
+pub use super::transactional::*;
+use super::wire::{Connection, text};
 
 /// Repeats a request while the coordinator loads, or is busy with the last transaction.
 pub fn patiently<T>(mut call: impl FnMut() -> (i16, T)) -> (i16, T) {
@@ -47,15 +31,6 @@ impl Transactional {
         }
     }
 
-    pub fn add_request(&self, topic: &str, partitions: &[i32]) -> AddPartitionsToTxnRequest {
-        let topic = AddPartitionsToTxnTopic::default().with_name(text(topic)).with_partitions(partitions.into());
-        AddPartitionsToTxnRequest::default()
-            .with_v3_and_below_transactional_id(text(&self.name))
-            .with_v3_and_below_producer_id(self.id)
-            .with_v3_and_below_producer_epoch(self.epoch)
-            .with_v3_and_below_topics(vec![topic])
-    }
-
     /// These return the error code.
     pub fn add(&self, client: &mut Connection, topic: &str) -> i16 {
         let request = self.add_request(topic, &[0]);
@@ -63,13 +38,6 @@ impl Transactional {
             (client.call(&request, 3).results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code, ())
         })
         .0
-    }
-
-    pub fn produce_request(&self, topic: &str, partition: i32, batch: &Bytes) -> ProduceRequest {
-        let batch = batches::edited(&batches::sequenced(batch, self.id.0, self.epoch, self.sequence), |bytes| {
-            bytes[22] |= 0x10
-        });
-        produce_request(topic, [(partition, batch)]).with_transactional_id(Some(text(&self.name)))
     }
 
     /// `batch` has one record.
@@ -81,11 +49,6 @@ impl Transactional {
         code
     }
 
-    pub fn end_request(&self, commits: bool) -> EndTxnRequest {
-        let request = EndTxnRequest::default().with_transactional_id(text(&self.name)).with_committed(commits);
-        request.with_producer_id(self.id).with_producer_epoch(self.epoch)
-    }
-
     pub fn end(&mut self, client: &mut Connection, commits: bool) -> i16 {
         let request = self.end_request(commits);
         let (code, answer) =
@@ -94,19 +57,5 @@ impl Transactional {
             (self.id, self.epoch, self.sequence) = (answer.producer_id, answer.producer_epoch, 0);
         }
         code
-    }
-
-    pub fn add_offsets_request(&self, group: &str) -> AddOffsetsToTxnRequest {
-        let request =
-            AddOffsetsToTxnRequest::default().with_transactional_id(text(&self.name)).with_group_id(text(group));
-        request.with_producer_id(self.id).with_producer_epoch(self.epoch)
-    }
-
-    pub fn commit_request(&self, group: &str, topic: &str, offset: i64) -> TxnOffsetCommitRequest {
-        let partitions = vec![TxnOffsetCommitRequestPartition::default().with_committed_offset(offset)];
-        let topics = vec![TxnOffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(partitions)];
-        let request =
-            TxnOffsetCommitRequest::default().with_transactional_id(text(&self.name)).with_group_id(text(group));
-        request.with_producer_id(self.id).with_producer_epoch(self.epoch).with_topics(topics)
     }
 }

@@ -1,0 +1,83 @@
+//! What must hold of every replica after every tick.
+
+use std::collections::BTreeMap;
+
+use super::network::Host;
+use crate::replication::{Partition, Replicas};
+use crate::types::{LeaderEpoch, Offset, PartitionId};
+
+/// All that any replica of a partition has ever held to be committed.
+#[derive(Default)]
+struct Record {
+    /// Each batch's header, which has its epoch and checksum.
+    batches: BTreeMap<Offset, Vec<u8>>,
+    end: Offset,
+    /// With the number of the process, since one that has restarted may have lost what its followers have.
+    leaders: BTreeMap<LeaderEpoch, (Host, u64)>,
+}
+
+#[derive(Default)]
+pub struct Committed {
+    partitions: BTreeMap<PartitionId, Record>,
+    processes: u64,
+}
+
+/// Of one process.
+#[derive(Default)]
+pub struct Seen {
+    number: Option<u64>,
+    /// Each replica's high watermark at the last tick, with its epoch if it led.
+    replicas: BTreeMap<PartitionId, (Offset, Option<LeaderEpoch>)>,
+}
+
+impl Committed {
+    pub fn check(&mut self, host: Host, replicas: &Replicas, seen: &mut Seen) {
+        self.processes += u64::from(seen.number.is_none());
+        let (process, hosted) = ((host, *seen.number.get_or_insert(self.processes)), replicas.hosted());
+        // The others are many, and are checked by their clients.
+        for topic in hosted.image.topics().filter(|topic| !topic.name.starts_with(super::topics::PREFIX)) {
+            for index in 0..topic.partitions.len() as i32 {
+                let Ok(partition) = hosted.with_id(topic.id).and_then(|it| it.partition(index)) else { continue };
+                let id = PartitionId { topic: topic.id, index };
+                self.partitions.entry(id).or_default().check(process, partition, seen.replicas.entry(id).or_default());
+            }
+        }
+    }
+}
+
+impl Record {
+    fn check(&mut self, process: (Host, u64), partition: &Partition, last: &mut (Offset, Option<LeaderEpoch>)) {
+        let (log, epoch, host) = (&partition.log, partition.leadership().map(|(epoch, _)| epoch), process.0);
+        let (bounds, name) = (log.bounds(), log.name());
+        if let Some(epoch) = epoch {
+            assert_eq!(
+                *self.leaders.entry(epoch).or_insert(process),
+                process,
+                "{name} has two leaders in epoch {epoch}"
+            );
+            let is_latest = self.leaders.last_key_value().is_some_and(|(latest, _)| *latest == epoch);
+            assert!(
+                !is_latest || bounds.end.offset >= self.end,
+                "node {host} leads {name} without all that is committed"
+            );
+            assert!(
+                last.1 != Some(epoch) || bounds.high_watermark.offset >= last.0,
+                "the high watermark of {name} fell"
+            );
+        }
+        if bounds.high_watermark.offset > last.0 {
+            let read = log.each_batch(last.0.max(bounds.origin), bounds.high_watermark, 1 << 20, |batch| {
+                let (offset, found) = (batch.header.base_offset(), batch.header.as_bytes().to_vec());
+                assert_eq!(
+                    *self.batches.entry(offset).or_insert(found.clone()),
+                    found,
+                    "node {host} has changed {name} at {offset}"
+                );
+                Ok(true)
+            });
+            assert!(read.is_ok() || log.is_deleted(), "node {host} cannot read {name}: {read:?}");
+            self.end = self.end.max(bounds.high_watermark.offset);
+        }
+        *last = (bounds.high_watermark.offset, epoch);
+    }
+}
