@@ -62,9 +62,11 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     }),
     ("Where Kafka gives `UNKNOWN_SERVER_ERROR`", |it| {
         let has_failed = it.0.answers[KAFKA] == CLOSED || errors(&it.0.answers[KAFKA]).contains(&-1);
+        let is_ignored = it.at("Produce AddPartitionsToTxn", "") && it.0.answers[KAFKA] == WAITS;
         let overflows = it.0.api == "DescribeTopicPartitions" && it.asks(&i32::MAX.to_string());
         (has_failed && (!errors(&it.0.answers[OTTLA]).is_empty() || it.spoils("MaxBytes PartitionMaxBytes SessionId")))
             || overflows
+            || is_ignored
     }),
     ("A request with several faults", |it| {
         // Ottla checks rights first.
@@ -86,7 +88,14 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         let is_negative = it.spoils("ProducerId ProducerEpoch")
             && ["Id\":-", "Epoch\":-"].iter().any(|end| it.asks(&format!("Producer{end}")));
         let is_unknown = it.spoils("IsolationLevel") || it.at("DescribeAcls DeleteAcls", "ErrorCode");
-        is_invalid && (is_negative || is_unknown || it.spoils("Salt SaltedPassword"))
+        let is_none = it.at("OffsetForLeaderEpoch", "") && it.asks("\"LeaderEpoch\":-2");
+        let is_skipped = it.codes("IncrementalAlterConfigs", 40, 0) && it.asks("\"Value\":\"\"");
+        let is_twice =
+            it.at("AlterClientQuotas", "") && it.spoils("EntityType") && errors(&it.0.answers[OTTLA]) == [42];
+        is_none
+            || is_skipped
+            || is_twice
+            || is_invalid && (is_negative || is_unknown || it.spoils("Salt SaltedPassword"))
     }),
     ("A broker's settings", |it| {
         (it.at("DescribeConfigs", "Results[4,1].Configs[") && it.spoils("ConfigurationKeys"))
@@ -101,10 +110,21 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
             && it.0.request["MemberEpoch"] != it.0.answers[OTTLA]["MemberEpoch"]
     }),
     ("A static KIP-848 member may repeat its join", |it| {
-        it.codes("ConsumerGroupHeartbeat", 111, 0) && it.asks("\"MemberId\":\"b\"")
+        let join = format!("MemberEpoch:0,MemberId:{},", it.0.request["MemberId"].as_str().unwrap_or(""));
+        it.codes("ConsumerGroupHeartbeat", 111, 0) && (it.0.history.contains(&join) || it.spoils("MemberId"))
     }),
     ("A pattern is matched at once", |it| {
         it.spoils("SubscribedTopicRegex") && it.at("ConsumerGroupHeartbeat", "MemberEpoch Assignment")
+    }),
+    ("A KIP-848 group makes its target", |it| {
+        let state =
+            |side: usize, name: &str| it.0.answers[side].to_string().contains(&format!("\"GroupState\":\"{name}\""));
+        let is_away = it.at("ListGroups", "") || it.0.answers[OTTLA].to_string().contains("\"MemberEpoch\":-2");
+        (it.at("ConsumerGroupDescribe ListGroups", "GroupState Assignment") && state(KAFKA, "Assigning"))
+            || (it.1.values == ["Reconciling", "Stable"] && is_away)
+    }),
+    ("A KIP-848 member may repeat the epoch", |it| {
+        it.spoils("MemberEpoch") && it.codes("ConsumerGroupHeartbeat", 0, 110)
     }),
     ("A KIP-848 member may commit", |it| it.codes("OffsetCommit", 35, 0)),
     ("A topic that a request names without partitions", |it| {
@@ -112,7 +132,8 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     }),
     ("Some defaults differ", |it| {
         it.at("CreateTopics DescribeConfigs", "[max.decompressed.message.bytes]")
-            || (it.at("CreateTopics DescribeConfigs", "[min.insync.replicas]") && *it.kafka() == 3)
+            || (it.at("CreateTopics DescribeConfigs", "[min.insync.replicas]")
+                && (*it.kafka() == 3 || it.kafka()["ConfigSource"] == 3))
     }),
     ("A setting's synonyms", |it| {
         it.at("DescribeConfigs", ".Synonyms[") && it.is_unpaired() && it.1.values.iter().any(|it| it["Source"] == 5)
@@ -128,18 +149,24 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         it.codes("Fetch", 3, 100) && it.0.request["SessionEpoch"].as_i64() > Some(0)
     }),
     ("A fetch as a replica", |it| {
-        it.0.api == "Fetch" && (it.spoils("ReplicaId") || (it.spoils("LastFetchedEpoch") && it.codes("Fetch", 1, 0)))
+        it.at("Fetch ListOffsets", "")
+            && (it.spoils("ReplicaId") || (it.spoils("LastFetchedEpoch") && it.codes("Fetch", 1, 0)))
     }),
     ("A KIP-848 heartbeat to a group that is gone", |it| it.codes("ConsumerGroupHeartbeat", 69, 25)),
     ("A KIP-848 member that is changing", |it| {
         it.at("ConsumerGroupHeartbeat", "HeartbeatIntervalMs") && *it.ottla() == 50
     }),
     ("A producer's last timestamp", |it| it.at("DescribeProducers", "LastTimestamp")),
+    ("On a partition that was never written", |it| {
+        it.codes("Produce", 0, 45) && it.0.answers[KAFKA]["Responses"][0]["PartitionResponses"][0]["BaseOffset"] == 0
+    }),
+    ("A batch with a negative sequence", |it| it.codes("Produce", 45, 0) && it.0.history.contains("BaseSequence:-")),
     ("A refused batch gets no log start offset", |it| {
         it.at("Produce", "LogStartOffset") && *it.ottla() == -1 && !errors(&it.0.answers[KAFKA]).is_empty()
     }),
-    ("A repeated batch gets an append time", |it| {
-        it.at("Produce", "LogAppendTimeMs") && *it.ottla() == -1 && it.asks("\"ProducerId\":\"#")
+    ("A repeated batch gets the answer", |it| {
+        let is_outside = it.codes("Produce", 48, 0) && it.0.history.contains(" Attributes: ");
+        is_outside || (it.at("Produce", "LogAppendTimeMs") && *it.ottla() == -1 && it.asks("\"ProducerId\":\"#"))
     }),
     ("The quorum's log", |it| {
         it.at("DescribeQuorum", "LogEndOffset HighWatermark LeaderEpoch")

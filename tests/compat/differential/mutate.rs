@@ -92,8 +92,7 @@ impl Mutator {
             },
             (Kind::Port | Kind::Struct(_), _) => json!([]),
         };
-        // Kafka never answers a Produce whose records are null.
-        let null = (site.is_nullable && site.field != "Records").then_some(Value::Null);
+        let null = site.is_nullable.then_some(Value::Null);
         let seen = self.seen.get(site.field).into_iter().flatten().filter(|_| value.is_string());
         made_up.as_array().unwrap().iter().chain(seen).cloned().chain(null).collect()
     }

@@ -16,8 +16,8 @@ use crate::support::PATIENCE;
 use crate::support::batches::now_ms;
 use crate::support::wire::Connection;
 
-/// A spoilt request may start a rebalance that nobody finishes. The run ends there.
-const PATIENCE_WHEN_SPOILT: Duration = Duration::from_secs(2);
+/// A spoilt request may start a rebalance that nobody finishes, and Kafka never answers some. The run ends there.
+const PATIENCE_WHEN_SPOILT: Duration = Duration::from_secs(3);
 
 pub type Versions = BTreeMap<String, RangeInclusive<i16>>;
 
@@ -40,7 +40,6 @@ pub struct Run<'a> {
     versions: BTreeMap<String, i16>,
     /// The brokers' states may differ, so the rest would compare nothing.
     is_over: bool,
-    /// How it was told, and the spoilt requests that Kafka has accepted.
     history: String,
     /// For records: well before the brokers' clocks, so that it is not masked.
     pub time_ms: i64,
@@ -174,10 +173,11 @@ impl<'a> Run<'a> {
     fn receive(&mut self, pending: Option<Pending>) -> Option<Exchange> {
         let Pending { api, version, who, request, spoilt, connections } = pending.filter(|_| !self.is_over)?;
         let may_wait = ["JoinGroup", "SyncGroup", "EndTxn", "InitProducerId"].contains(&api.name.as_str());
+        let may_wait = may_wait || (spoilt.is_some() && ["Produce", "AddPartitionsToTxn"].contains(&api.name.as_str()));
         let (patience, mut answers) = (if may_wait { self.patience() } else { PATIENCE }, Vec::new());
         for (side, connection) in connections.into_iter().enumerate() {
             // The second has had as long as the first by now.
-            let patience = if answers == [WAITS] { patience / 20 } else { patience };
+            let patience = if answers == [WAITS] { patience / 3 } else { patience };
             let asked = Asked { api, version, request: &self.masks.for_broker(side, &request), patience };
             let (answer, is_settled) = self.sides[side].finish(who, connection, asked, &self.prefix);
             self.is_over |= !is_settled || answer == WAITS;
@@ -185,18 +185,28 @@ impl<'a> Run<'a> {
         }
         let answers: [Value; 2] = answers.try_into().unwrap();
         let (api, step, mismatches) = (&api.name, Location::caller(), self.masks.compare(answers.each_ref()));
-        let exchange =
-            Exchange { api, version, who, request, spoilt, has_two_faults: false, answers, mismatches, step };
+        let exchange = Exchange {
+            api,
+            version,
+            who,
+            request,
+            spoilt,
+            has_two_faults: false,
+            history: self.history.clone(),
+            answers,
+            mismatches,
+            step,
+        };
         self.is_over |= exchange.parts_ways();
         Some(exchange)
     }
 
     fn judge(&mut self, exchange: Option<Exchange>) -> Value {
         let Some(exchange) = exchange else { return Value::Null };
-        self.is_over |= !self.tally.add(&exchange, &self.history) && !self.is_plain();
+        self.is_over |= !self.tally.add(&exchange) && !self.is_plain();
         let (is_change, answer) = (!exchange.is_read_only(), &exchange.answers[KAFKA]);
-        if exchange.spoilt.is_some() && is_change && errors(answer).is_empty() {
-            self.history += &format!("\n    after {exchange}");
+        if exchange.spoilt.is_some() && is_change {
+            self.history += &format!("\n    after {:?} for {exchange}", errors(answer));
         }
         self.masks.named(KAFKA, answer)
     }

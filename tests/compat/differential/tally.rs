@@ -24,6 +24,8 @@ pub struct Exchange {
     pub answers: [Value; 2],
     pub mismatches: Vec<Mismatch>,
     pub step: &'static Location<'static>,
+    /// How the story is told, and its spoilt requests so far.
+    pub history: String,
 }
 
 impl Exchange {
@@ -39,10 +41,11 @@ impl Exchange {
             |it: &Mismatch| it.path.is_empty() || may_have_worked(it) || it.values.iter().any(|it| it.is_object());
         // Both create a topic that Metadata asks for, whatever they answer.
         let is_alike = self.is_read_only() || (self.api == "Metadata" && self.spoilt.is_none());
-        // Kafka matches a pattern in the background, so its next answers depend on when.
-        let has_pattern =
-            self.spoilt.as_deref() == Some("SubscribedTopicRegex") && errors(&self.answers[KAFKA]).is_empty();
-        has_pattern || (!is_alike && self.mismatches.iter().any(differs))
+        // Kafka matches a pattern in the background, and assigns in the order of ids that it makes up.
+        let is_random =
+            |field: &str| field == "SubscribedTopicRegex" || (field == "MemberId" && self.request[field] == "");
+        let is_random = self.spoilt.as_deref().is_some_and(is_random) && errors(&self.answers[KAFKA]).is_empty();
+        is_random || (!is_alike && self.mismatches.iter().any(differs))
     }
 }
 
@@ -80,9 +83,9 @@ impl Tally {
         self.runs
     }
 
-    /// Returns false for a difference that is not deliberate. The first of each kind is printed, with its `history`.
-    pub fn add(&mut self, exchange: &Exchange, history: &str) -> bool {
-        let (Exchange { api, version, answers, mismatches, .. }, mut is_explained) = (exchange, true);
+    /// Returns false for a difference that is not deliberate. The first of each kind is printed.
+    pub fn add(&mut self, exchange: &Exchange) -> bool {
+        let (Exchange { api, version, answers, mismatches, history, .. }, mut is_explained) = (exchange, true);
         let codes = errors(&answers[KAFKA]);
         self.requests += 1;
         self.refused += u64::from(!codes.is_empty() || !answers[KAFKA].is_object());

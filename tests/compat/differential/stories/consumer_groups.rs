@@ -30,6 +30,7 @@ impl Member {
     fn beat(&mut self, run: &mut Run<'_>) {
         let answer = run.ask(BEAT, self.state.clone());
         if answer["ErrorCode"] == 0 {
+            self.state["MemberId"] = answer["MemberId"].clone();
             self.state["MemberEpoch"] = answer["MemberEpoch"].clone();
         }
         if answer["Assignment"].is_object() {
@@ -59,7 +60,9 @@ pub fn rebalancing(run: &mut Run<'_>) {
     for changes in wrong {
         run.ask(BEAT, with(&joining, changes));
     }
-    let mut first = Member::join(run, joining.clone());
+    // In version 0 the broker makes the id.
+    let id = if run.version(BEAT) == 0 && run.is_plain() { "" } else { "a" };
+    let mut first = Member::join(run, with(&joining, json!({"MemberId": id})));
     first.beat(run);
     let outdated = [0, 1].map(|partition| first.commit(&topic, partition));
     describe(run, &group);
@@ -77,7 +80,8 @@ pub fn rebalancing(run: &mut Run<'_>) {
     }
     for epoch in [first.state["MemberEpoch"].clone(), json!(1)] {
         let mut request = topic.fetch_offsets(&group);
-        request["Groups"][0] = with(&request["Groups"][0], json!({"MemberId": "a", "MemberEpoch": epoch}));
+        request["Groups"][0] =
+            with(&request["Groups"][0], json!({"MemberId": first.state["MemberId"], "MemberEpoch": epoch}));
         run.ask("OffsetFetch", request);
     }
     run.ask("OffsetDelete", topic.delete_offset(&group, 0));
