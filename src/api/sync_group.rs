@@ -7,7 +7,7 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use super::context::Call;
 use super::errors::code;
 use super::translate::caller;
-use crate::group::{Reply, Sync};
+use crate::group::{GroupError, Reply, Sync};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
@@ -19,6 +19,9 @@ pub async fn handle(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResp
         assignments: request.assignments.iter().map(|it| (it.member_id.as_str(), &it.assignment[..])).collect(),
     };
     let (id, response) = (request.group_id.as_str(), SyncGroupResponse::default());
+    if call.version() >= 5 && sync.protocol_type.and(sync.protocol).is_none() {
+        return response.with_error_code(code(GroupError::InconsistentProtocol));
+    }
     call.speaks_for(id, &request.member_id);
     match call.park_in_group(id, |groups, step, waiter| groups.sync(id, sync, waiter, step)).await {
         Ok(Reply::Synced(synced)) => response

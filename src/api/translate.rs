@@ -14,6 +14,7 @@ use crate::controller::Rejection;
 use crate::group::Caller;
 use crate::metadata::Image;
 use crate::types::{LeaderEpoch, NodeId, PartitionId};
+pub use crate::wire::text;
 
 /// Of a user, a host or a resource that the metadata is to hold.
 pub const MAX_NAME_BYTES: usize = 1024;
@@ -21,11 +22,6 @@ pub const MAX_NAME_BYTES: usize = 1024;
 /// A level that is not known must not pass for the laxer one.
 pub fn reads_committed(isolation_level: i8) -> Result<bool, Code> {
     [false, true].get(isolation_level as usize).copied().ok_or(Code::InvalidRequest)
-}
-
-/// A copy for an answer. A slice of the request would keep the connection's whole buffer from reuse.
-pub fn text<T: From<StrBytes>>(text: &str) -> T {
-    StrBytes::from_string(text.to_owned()).into()
 }
 
 /// A topic's name as a key for each of many partitions: cut just past the longest that a topic can have.

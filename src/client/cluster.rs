@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{ApiVersionsRequest, FindCoordinatorRequest, MetadataRequest, MetadataResponse};
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::Connection;
 use super::error::{ClientError, check};
+use super::pool::Idle;
 use crate::net::Network;
 use crate::types::Endpoint;
+pub use crate::wire::text;
 use crate::wire::{self, questions};
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
@@ -25,10 +27,6 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub const TIMEOUT_MS: i32 = 25_000;
 
 pub type Result<T> = std::result::Result<T, ClientError>;
-
-pub fn text<T: From<StrBytes>>(text: &str) -> T {
-    StrBytes::from_string(text.to_owned()).into()
-}
 
 struct Link {
     connection: Connection,
@@ -42,7 +40,7 @@ pub struct Cluster {
     /// The network takes brokers' ids for their addresses.
     dials_ids: bool,
     addresses: Mutex<BTreeMap<i32, String>>,
-    idle: Mutex<HashMap<String, Vec<Link>>>,
+    idle: Idle<Link>,
 }
 
 /// Repeats `attempt` while it fails for a passing reason.
@@ -59,12 +57,11 @@ pub async fn retrying<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut(
 
 impl Cluster {
     pub fn new(network: Arc<dyn Network>, seeds: Vec<String>, dials_ids: bool) -> Cluster {
-        Cluster { network, seeds, dials_ids, addresses: Mutex::default(), idle: Mutex::default() }
+        Cluster { network, seeds, dials_ids, addresses: Mutex::default(), idle: Idle::default() }
     }
 
     async fn link(&self, address: &str) -> io::Result<Link> {
-        let mut idle = std::iter::from_fn(|| self.idle.lock().get_mut(address)?.pop());
-        if let Some(link) = idle.find_map(|mut it| (!it.connection.is_closed()).then_some(it)) {
+        if let Some(link) = self.idle.take(address, |it| &mut it.connection) {
             return Ok(link);
         }
         let open = async {
@@ -97,7 +94,7 @@ impl Cluster {
 
     fn finish<T>(&self, address: String, link: Link, result: io::Result<T>) -> Result<T> {
         let answer = result.map_err(|cause| ClientError::Unreachable { address: address.clone(), cause })?;
-        self.idle.lock().entry(address).or_default().push(link);
+        self.idle.put(address, link);
         Ok(answer)
     }
 

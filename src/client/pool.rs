@@ -11,15 +11,39 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 use crate::net::Network;
 
+const MAX_IDLE: usize = 32;
+
+/// By address, the connections that no request is using.
+pub(super) struct Idle<T>(Mutex<BTreeMap<String, Vec<T>>>);
+
+impl<T> Default for Idle<T> {
+    fn default() -> Idle<T> {
+        Idle(Mutex::default())
+    }
+}
+
+impl<T> Idle<T> {
+    pub fn take(&self, address: &str, connection: fn(&mut T) -> &mut Connection) -> Option<T> {
+        std::iter::from_fn(|| self.0.lock().get_mut(address)?.pop())
+            .find_map(|mut it| (!connection(&mut it).is_closed()).then_some(it))
+    }
+
+    pub fn put(&self, address: String, link: T) {
+        let mut all = self.0.lock();
+        let idle = all.entry(address).or_default();
+        idle.extend((idle.len() < MAX_IDLE).then_some(link));
+    }
+}
+
 pub struct Pool {
     network: Arc<dyn Network>,
     client_id: String,
-    idle: Mutex<BTreeMap<String, Vec<Connection>>>,
+    idle: Idle<Connection>,
 }
 
 impl Pool {
     pub fn new(network: Arc<dyn Network>, client_id: String) -> Pool {
-        Pool { network, client_id, idle: Mutex::default() }
+        Pool { network, client_id, idle: Idle::default() }
     }
 
     pub async fn call<R: Request>(
@@ -29,17 +53,13 @@ impl Pool {
         version: i16,
         timeout: Duration,
     ) -> io::Result<R::Response> {
-        const MAX_IDLE: usize = 32;
         let call = async {
-            let mut idle = std::iter::from_fn(|| self.idle.lock().get_mut(address)?.pop());
-            let mut connection = match idle.find_map(|mut it| (!it.is_closed()).then_some(it)) {
+            let mut connection = match self.idle.take(address, |it| it) {
                 Some(connection) => connection,
                 None => Connection::open(&*self.network, address, self.client_id.clone()).await?,
             };
             let response = connection.call(request, version).await?;
-            let mut idle = self.idle.lock();
-            let idle = idle.entry(address.to_owned()).or_default();
-            idle.extend((idle.len() < MAX_IDLE).then_some(connection));
+            self.idle.put(address.to_owned(), connection);
             Ok(response)
         };
         tokio::time::timeout(timeout, call).await?

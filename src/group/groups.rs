@@ -248,8 +248,9 @@ impl Groups {
         transaction: Option<ProducerId>,
         step: &mut Step,
     ) -> Result<(), GroupError> {
-        if id.len() > MAX_STRING_BYTES {
-            return Err(GroupError::InvalidGroupId);
+        // Old consumers commit without a group's name.
+        if !id.is_empty() || transaction.is_some() {
+            check_id(id)?;
         }
         let partitions = commits.iter().map(|it| PartitionId { topic: it.offset.topic_id, index: it.partition });
         match self.groups.get_mut(id).map(|group| &mut group.membership) {

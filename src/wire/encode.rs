@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::{FetchResponse, ResponseHeader};
-use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
 
 use super::decode::Envelope;
 use super::error::WireError;
@@ -97,6 +97,11 @@ pub fn encode_fetch(envelope: Envelope, mut body: FetchResponse) -> Result<Respo
         })
     })?;
     response.finish()
+}
+
+/// A copy for a message. A slice of a request would keep the connection's whole buffer from reuse.
+pub fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ mod peer;
 pub mod questions;
 
 pub use decode::{Envelope, decode};
-pub use encode::{Response, encode, encode_fetch, encode_token};
+pub use encode::{Response, encode, encode_fetch, encode_token, text};
 pub use error::{WireError, api_name};
 pub use frame::{Framing, api_key_of, frame_size, memory_for};
 pub use peer::{PEER_HEADER_VERSION, PEER_KEY, PEER_VERSION, decode_peer, encode_peer};

@@ -12,6 +12,7 @@ use crate::security::{DESCRIBE, READ, TOPIC, acl, guarded, set_acls};
 use crate::support::batches::{batch, edited};
 use crate::support::process::Broker;
 use crate::support::security::user;
+use crate::support::transactions::{NEW, Transactional};
 use crate::support::wire::*;
 
 const DELETE: i8 = 1;
@@ -99,12 +100,26 @@ fn a_group_outlasts_its_last_offset() {
 }
 
 #[test]
+fn only_a_transaction_needs_a_name_for_its_group() {
+    let broker = Broker::like_kafka(&[]);
+    let client = &mut broker.connect();
+    client.create_topic("t", 1, &[]);
+    client.find_coordinator("");
+    let request = Transactional::init(client, "id", NEW, 60_000).commit_request("", "t", 1);
+    let in_transaction = client.call(&request, 5).topics[0].partitions[0].error_code;
+    assert_eq!([in_transaction, client.commit("", "t", 0, 1)].map(error), ["InvalidGroupId", "None"]);
+}
+
+#[test]
 fn a_new_group_does_not_wait_for_one_that_has_only_an_id() {
     let broker = Broker::like_kafka(&[]);
     let client = &mut broker.connect();
     client.find_coordinator("g");
     assert_eq!(error(client.call(&join_request("g"), 5).error_code), "MemberIdRequired");
-    assert_eq!(Member::alone(client, "g").generation, 1);
+    let member = Member::alone(client, "g");
+    assert_eq!(member.generation, 1);
+    let unnamed = member.sync_request(&[]).with_protocol_name(None);
+    assert_eq!(error(client.call(&unnamed, 5).error_code), "InconsistentGroupProtocol");
 
     // Members keep showing what they had while the group rebalances.
     broker.connect().send(&join_request("g").with_group_instance_id(Some(text("stays"))), 5).unwrap();

@@ -31,7 +31,7 @@ impl ConsumerGroup {
             None => {}
         }
         let profile = Profile {
-            instance_id: join.instance_id,
+            instance_id: join.instance_id.or_else(|| self.members.get(&id)?.profile.instance_id.clone()),
             rack: subscription.rack.map(str::to_owned),
             client_id: join.client_id,
             client_host: join.client_host,

@@ -307,6 +307,16 @@ fn an_upgrade_trusts_assignments_over_old_claims_and_finishes_the_rebalance_in_p
 }
 
 #[test]
+fn a_static_classic_member_stays_static_if_it_rejoins_without_saying_so() {
+    let mut sim = Sim::with(&[]);
+    sim.consumer("a");
+    let resident = |id: &str| Join { instance_id: Some("i".to_owned()), ..subscribing("b", id, &["t"], &[]) };
+    let id = sim.join_now(resident("")).member_id;
+    sim.join_now(subscribing("b", &id, &["t"], &[]));
+    assert_eq!(sim.join_now(resident(&id)).member_id, id);
+}
+
+#[test]
 fn a_classic_member_of_a_kip_848_group_has_the_same_limits() {
     let mut sim = Sim::with(&[]);
     sim.consumer("a");

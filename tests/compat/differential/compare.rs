@@ -163,6 +163,17 @@ pub fn errors(answer: &Value) -> Vec<i64> {
     }
 }
 
+/// Whether any list in a request has an item twice.
+pub fn has_repeats(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => {
+            (1..items.len()).any(|at| items[at..].contains(&items[at - 1])) || items.iter().any(has_repeats)
+        }
+        Value::Object(fields) => fields.values().any(has_repeats),
+        _ => false,
+    }
+}
+
 #[test]
 fn ids_times_and_order_are_masked_and_nothing_else() {
     use serde_json::json;

@@ -2,10 +2,13 @@
 
 use serde_json::Value;
 
-use super::compare::{KAFKA, Mismatch, OTTLA, errors};
+use super::compare::{KAFKA, Mismatch, OTTLA, errors, has_repeats};
 use super::schema::NO_ID;
 use super::side::{ADMIN, CLOSED, WAITS};
 use super::tally::Exchange;
+
+/// Kafka does not answer some wrong requests of these kinds.
+pub const NEVER_ANSWERED: [&str; 3] = ["Produce", "AddPartitionsToTxn", "DescribeUserScramCredentials"];
 
 /// A mismatch, with the request that it is about.
 pub struct Case<'a>(pub &'a Exchange, pub &'a Mismatch);
@@ -43,16 +46,6 @@ impl Case<'_> {
     }
 }
 
-fn has_repeats(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => {
-            (1..items.len()).any(|at| items[at..].contains(&items[at - 1])) || items.iter().any(has_repeats)
-        }
-        Value::Object(fields) => fields.values().any(has_repeats),
-        _ => false,
-    }
-}
-
 type Explains = fn(&Case<'_>) -> bool;
 
 pub const DELIBERATE: &[(&str, Explains)] = &[
@@ -62,16 +55,21 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     }),
     ("Where Kafka gives `UNKNOWN_SERVER_ERROR`", |it| {
         let has_failed = it.0.answers[KAFKA] == CLOSED || errors(&it.0.answers[KAFKA]).contains(&-1);
-        let is_ignored = it.at("Produce AddPartitionsToTxn", "") && it.0.answers[KAFKA] == WAITS;
-        let overflows = it.0.api == "DescribeTopicPartitions" && it.asks(&i32::MAX.to_string());
+        let is_ignored = NEVER_ANSWERED.contains(&it.0.api) && it.0.answers[KAFKA] == WAITS;
+        let loses_its_place =
+            it.0.api == "DescribeTopicPartitions" && (it.asks(&i32::MAX.to_string()) || it.asks("\"Name\":\"\""));
         (has_failed && (!errors(&it.0.answers[OTTLA]).is_empty() || it.spoils("MaxBytes PartitionMaxBytes SessionId")))
-            || overflows
+            || loses_its_place
             || is_ignored
     }),
     ("A request with several faults", |it| {
         // Ottla checks rights first.
         let is_in_order = it.0.who == ADMIN || [29, 30, 31, 53].iter().any(|code| it.ottla() == code);
-        it.0.has_two_faults && is_in_order && it.at(it.0.api, "ErrorCode") && !it.1.values.contains(&0.into())
+        let is_stranger = it.spoils("ProducerId ProducerEpoch") && *it.ottla() == 45;
+        (it.0.has_two_faults || is_stranger)
+            && is_in_order
+            && it.at(it.0.api, "ErrorCode")
+            && !it.1.values.contains(&0.into())
     }),
     ("What a request repeats", |it| {
         let counts_twice =
@@ -122,6 +120,7 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         let is_away = it.at("ListGroups", "") || it.0.answers[OTTLA].to_string().contains("\"MemberEpoch\":-2");
         (it.at("ConsumerGroupDescribe ListGroups", "GroupState Assignment") && state(KAFKA, "Assigning"))
             || (it.1.values == ["Reconciling", "Stable"] && is_away)
+            || (it.codes("Heartbeat", 0, 27) && it.0.step.file().ends_with("consumer_groups.rs"))
     }),
     ("A KIP-848 member may repeat the epoch", |it| {
         it.spoils("MemberEpoch") && it.codes("ConsumerGroupHeartbeat", 0, 110)
@@ -143,6 +142,21 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         let is_by_id = |topic: &Value| topic["Name"].is_null() || topic.get("TopicId").is_some_and(|id| id != NO_ID);
         let topics = it.0.request["Topics"].as_array().map_or(&[][..], |topics| topics);
         it.0.api == "Metadata" && topics.iter().any(is_by_id) && (it.0.version < 12 || !topics.iter().all(is_by_id))
+    }),
+    ("A fetch returns only whole batches", |it| {
+        it.at("Fetch", "AbortedTransactions[")
+            && it.ottla().is_null()
+            && it.is_unpaired()
+            && it.spoils("MaxBytes PartitionMaxBytes")
+    }),
+    ("A static classic member that returns", |it| {
+        let has_other_topics = it.spoils("Metadata") || it.0.history.contains(" Metadata: ");
+        it.at("JoinGroup", "GenerationId SkipAssignment Leader Members[")
+            && has_other_topics
+            && it.0.request["GroupInstanceId"].is_string()
+    }),
+    ("One request may set a user's credentials", |it| {
+        it.codes("AlterUserScramCredentials", 92, 0) && it.spoils("Mechanism")
     }),
     ("A fetch's answer cuts", |it| it.at("Fetch", "Responses[") && it.is_unpaired() && it.asks(&"x".repeat(250))),
     ("A fetch session's deleted topic", |it| {

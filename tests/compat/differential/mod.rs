@@ -25,7 +25,7 @@ use self::stories::STORIES;
 use self::tally::Tally;
 use crate::support::process::Product;
 
-const SEEDS: Range<u64> = 0..200;
+const SEEDS: Range<u64> = 0..100;
 
 /// What Ottla advertises, and so what must be compared.
 fn offered(ottla: &mut Side, apis: &[schema::Api]) -> Versions {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::compare::{KAFKA, Masks, OTTLA, OWN_NAMES, errors};
+use super::deliberate::NEVER_ANSWERED;
 use super::mutate::Mutator;
 use super::schema::Api;
 use super::side::{ADMIN, Asked, NOBODY, OBSERVER, STRANGER, Side, WAITS};
@@ -173,7 +174,7 @@ impl<'a> Run<'a> {
     fn receive(&mut self, pending: Option<Pending>) -> Option<Exchange> {
         let Pending { api, version, who, request, spoilt, connections } = pending.filter(|_| !self.is_over)?;
         let may_wait = ["JoinGroup", "SyncGroup", "EndTxn", "InitProducerId"].contains(&api.name.as_str());
-        let may_wait = may_wait || (spoilt.is_some() && ["Produce", "AddPartitionsToTxn"].contains(&api.name.as_str()));
+        let may_wait = may_wait || (NEVER_ANSWERED.contains(&api.name.as_str()) && (spoilt.is_some() || who != ADMIN));
         let (patience, mut answers) = (if may_wait { self.patience() } else { PATIENCE }, Vec::new());
         for (side, connection) in connections.into_iter().enumerate() {
             // The second has had as long as the first by now.
@@ -198,17 +199,16 @@ impl<'a> Run<'a> {
             step,
         };
         self.is_over |= exchange.parts_ways();
+        if exchange.spoilt.is_some() && !exchange.is_read_only() {
+            self.history += &format!("\n    after {:?} for {exchange}", errors(&exchange.answers[KAFKA]));
+        }
         Some(exchange)
     }
 
     fn judge(&mut self, exchange: Option<Exchange>) -> Value {
         let Some(exchange) = exchange else { return Value::Null };
         self.is_over |= !self.tally.add(&exchange) && !self.is_plain();
-        let (is_change, answer) = (!exchange.is_read_only(), &exchange.answers[KAFKA]);
-        if exchange.spoilt.is_some() && is_change {
-            self.history += &format!("\n    after {:?} for {exchange}", errors(answer));
-        }
-        self.masks.named(KAFKA, answer)
+        self.masks.named(KAFKA, &exchange.answers[KAFKA])
     }
 
     /// Waits, on each broker, for what it does in the background or for a pending request to arrive.

@@ -7,7 +7,7 @@ use std::panic::Location;
 
 use serde_json::Value;
 
-use super::compare::{KAFKA, Mismatch, errors};
+use super::compare::{KAFKA, Mismatch, errors, has_repeats};
 use super::deliberate::{Case, DELIBERATE};
 use super::run::Versions;
 
@@ -37,15 +37,20 @@ impl Exchange {
     pub fn parts_ways(&self) -> bool {
         let may_have_worked =
             |it: &Mismatch| it.path.ends_with("ErrorCode") && it.values.iter().any(|code| *code == 0 || *code == -1);
-        let differs =
-            |it: &Mismatch| it.path.is_empty() || may_have_worked(it) || it.values.iter().any(|it| it.is_object());
+        let differs = |it: &Mismatch| {
+            ["", "GenerationId"].contains(&it.path.as_str())
+                || may_have_worked(it)
+                || it.values.iter().any(|it| it.is_object())
+        };
         // Both create a topic that Metadata asks for, whatever they answer.
         let is_alike = self.is_read_only() || (self.api == "Metadata" && self.spoilt.is_none());
         // Kafka matches a pattern in the background, and assigns in the order of ids that it makes up.
         let is_random =
             |field: &str| field == "SubscribedTopicRegex" || (field == "MemberId" && self.request[field] == "");
         let is_random = self.spoilt.as_deref().is_some_and(is_random) && errors(&self.answers[KAFKA]).is_empty();
-        is_random || (!is_alike && self.mismatches.iter().any(differs))
+        is_random
+            || (self.api == "Produce" && has_repeats(&self.request))
+            || (!is_alike && self.mismatches.iter().any(differs))
     }
 }
 
