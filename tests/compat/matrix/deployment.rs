@@ -49,7 +49,7 @@ fn settings(nodes: usize) -> String {
 
 impl Deployment {
     pub fn start(product: Product, nodes: usize) -> Deployment {
-        let (cluster, authority) = (Cluster::prepare(product, nodes, &[&settings(nodes)]), Authority::new());
+        let (mut cluster, authority) = (Cluster::prepare(product, nodes, &[&settings(nodes)]), Authority::new());
         let secure_addresses = Vec::from_iter(cluster.nodes.iter().zip(&cluster.voters).map(|(node, voter)| {
             let [secure] = free_addresses();
             node.configure(&[
@@ -58,6 +58,12 @@ impl Deployment {
             ]);
             secure
         }));
+        for node in &mut cluster.nodes {
+            let mut command = node.command();
+            // In so short a life, Java's optimising compiler costs Kafka more than it saves.
+            command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
+            node.spawn(command);
+        }
         let deployment = Deployment { cluster: cluster.started(), secure_addresses };
         deployment.add_scram_user();
         deployment.assert_locked(&authority);

@@ -22,7 +22,7 @@ fn assorted() -> Vec<Record> {
     let mut records = numbered(0..90, 3);
     records[10].key = None;
     records[20].value = Some("žluťoučký kůň 🐎 ".repeat(30));
-    records[30].value = Some((0..40_000).map(|number| format!("{number} ")).collect());
+    records[30].value = Some((0..12_000).map(|number| format!("{number} in a long value ")).collect());
     records
 }
 

@@ -67,7 +67,8 @@ impl Report {
             _ if !client.has(feature) => "–",
             _ if cells().next().is_none() => "not run",
             (false, false) => "✓",
-            (false, true) => "Ottla only",
+            (false, true) if client.refused_by_kafka.contains(&feature) => "Ottla only",
+            (false, true) => "**Kafka fails**",
             (true, false) => "**Ottla fails**",
             (true, true) => "**both fail**",
         }

@@ -62,7 +62,12 @@ async function send(topic, records) {
   const messages = records.map(({ partition, key, value, timestamp, headers }) => (
     { partition, key, value, timestamp: String(timestamp), headers: Object.fromEntries(headers) }
   ));
-  await (transaction ?? producer).send({ topic, messages, compression });
+  // A retry skips the brokers that have answered. So a call for several partitions silently loses the records of one
+  // whose leadership has moved to such a broker.
+  for (const partition of new Set(records.map((it) => it.partition))) {
+    const own = messages.filter((it) => it.partition === partition);
+    await (transaction ?? producer).send({ topic, messages: own, compression });
+  }
 }
 
 /** @param {boolean} commit */

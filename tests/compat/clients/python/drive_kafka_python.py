@@ -17,6 +17,13 @@ from pure import arguments, records_of
 ASSIGNORS = [RangePartitionAssignor, RoundRobinPartitionAssignor, StickyPartitionAssignor, CooperativeStickyAssignor]
 
 
+def subscribe(settings: Settings, topic: str) -> KafkaConsumer:
+    consumer = KafkaConsumer(topic, **arguments(settings, ASSIGNORS))
+    # Otherwise it may assign before it has metadata. It then joins again, and hangs if that ends between two polls.
+    consumer.partitions_for_topic(topic)
+    return consumer
+
+
 class KafkaPython(Driver):
     def version(self) -> str:
         return str(kafka.__version__)
@@ -40,17 +47,17 @@ class KafkaPython(Driver):
         self.producer.close()
 
     def consume(self, settings: Settings, topic: str, report: Report, leaving: Event) -> None:
-        with closing(KafkaConsumer(topic, **arguments(settings, ASSIGNORS))) as consumer:
+        with closing(subscribe(settings, topic)) as consumer:
             while not leaving.is_set():
-                for record in records_of(consumer.poll(100)):
+                for record in records_of(consumer.poll(1000)):
                     report(record)
 
     def relay(self, producer: Settings, settings: Settings, topic: str, to: str, count: int, commit: bool) -> None:
         self.open_producer(producer)
-        with closing(KafkaConsumer(topic, **arguments(settings))) as consumer:
+        with closing(subscribe(settings, topic)) as consumer:
             records: list[Record] = []
             while len(records) < count:
-                records += records_of(consumer.poll(100))
+                records += records_of(consumer.poll(1000))
             self.begin()
             self.send(to, records)
             offsets = {it: OffsetAndMetadata(consumer.position(it), "", -1) for it in consumer.assignment()}

@@ -1,6 +1,8 @@
 """The side of the runner's protocol that the Python drivers share."""
 
+import faulthandler
 import json
+import logging
 import sys
 import threading
 import traceback
@@ -85,11 +87,15 @@ class Driver(ABC):
         ended.result()
 
     def serve(self) -> None:
+        logging.basicConfig(format="%(asctime)s %(name)s %(message)s")
         for line in sys.stdin:
             request = json.loads(line)
+            # The log then shows where a client hangs, before the runner gives up on it.
+            faulthandler.dump_traceback_later(60)
             try:
                 _say(ok=getattr(self, request.pop("do"))(**request))
             except Exception:
                 _say(error=traceback.format_exc())
+            faulthandler.cancel_dump_traceback_later()
         for name in list(self._consumers):
             self.leave(name)
