@@ -1,8 +1,8 @@
 //! A leader is killed while all clients write to it and read from it.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -40,17 +40,18 @@ pub fn check(deployment: &mut Deployment, clients: &[&'static Client]) -> Vec<Re
 }
 
 fn kill_under_load(cluster: &mut Cluster, victim: i32, flows: Vec<Result<Flow, String>>) -> Vec<Result<Flow, String>> {
-    let (under_way, is_dead) = (Barrier::new(flows.len() + 1), AtomicBool::new(false));
+    let ((starting, all_started), is_dead) = (channel(), &AtomicBool::new(false));
+    let flows = Vec::from_iter(flows.into_iter().zip(std::iter::repeat(starting)));
     thread::scope(|scope| {
-        scope.spawn(|| {
-            under_way.wait();
+        scope.spawn(move || {
+            // Each flow drops its sender once it is under way, or has failed.
+            all_started.recv().unwrap_err();
             cluster[victim].kill();
             is_dead.store(true, Ordering::SeqCst);
         });
-        side_by_side(flows, |flow| {
-            under_way.wait();
+        side_by_side(flows, |(flow, starting)| {
             let mut flow = flow?;
-            attempt(|| flow.outlast(&is_dead)).map(|()| flow)
+            attempt(|| flow.outlast(starting, is_dead)).map(|()| flow)
         })
     })
 }
@@ -79,7 +80,9 @@ impl Flow {
     }
 
     /// A client may give up on a round while there is no leader, but must then go on.
-    fn outlast(&mut self, is_dead: &AtomicBool) {
+    fn outlast(&mut self, starting: Sender<()>, is_dead: &AtomicBool) {
+        self.send_round().unwrap();
+        drop(starting);
         let (started, mut rounds_after) = (Instant::now(), 0);
         while rounds_after < ROUNDS_ON_EITHER_SIDE {
             let is_after = is_dead.load(Ordering::SeqCst);
@@ -109,7 +112,9 @@ impl Flow {
         // A group that loses its coordinator may go back to its last commit.
         let place = |it: &Record| (it.partition, it.offset);
         let count = |more: &[Record]| self.read.iter().chain(more).map(place).collect::<HashSet<_>>().len();
-        let more = trial.driver.take(&self.consumer, |more| count(more) >= stored.len());
+        let more = trial
+            .driver
+            .take(&self.consumer, |more| self.read.len() + more.len() >= stored.len() && count(more) >= stored.len());
         let read = BTreeMap::from_iter(self.read.iter().chain(&more).map(|it| (place(it), it.clone())));
         assert_same(&format!("read by {}", self.consumer), &Vec::from_iter(read.into_values()), &stored);
     }

@@ -112,9 +112,10 @@ impl<'a> Trial<'a> {
             "enable.auto.commit": true,
             "auto.commit.interval.ms": 200,
         }));
-        // With KIP-848, the broker sets it.
+        // With KIP-848, the broker sets these.
         if more.get("group.protocol").is_none() {
             settings["heartbeat.interval.ms"] = 300.into();
+            settings["session.timeout.ms"] = 30_000.into();
         }
         merged(settings, more)
     }

@@ -55,7 +55,7 @@ func franzGroupOptions(s settings, topic string) []kgo.Opt {
 	if s.RemoteAssignor != "" {
 		options = append(options, kgo.ServerSideBalancer())
 	} else {
-		options = append(options, kgo.HeartbeatInterval(s.HeartbeatMs.duration()))
+		options = append(options, kgo.HeartbeatInterval(s.HeartbeatMs.duration()), kgo.SessionTimeout(s.SessionMs.duration()))
 	}
 	if name := s.Assignor + s.RemoteAssignor; name != "" {
 		options = append(options, kgo.Balancers(map[string]kgo.GroupBalancer{

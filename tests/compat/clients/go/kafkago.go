@@ -35,7 +35,13 @@ func kafkaGoDialer(s settings) *kafka.Dialer {
 }
 
 func kafkaGoTransport(s settings) *kafka.Transport {
-	return &kafka.Transport{ClientID: s.ClientID, TLS: s.tls(), SASL: kafkaGoLogin(s), MetadataTTL: time.Second}
+	return &kafka.Transport{
+		ClientID:    s.ClientID,
+		TLS:         s.tls(),
+		SASL:        kafkaGoLogin(s),
+		DialTimeout: time.Minute,
+		MetadataTTL: time.Second,
+	}
 }
 
 func (kafkaGo) consume(ctx context.Context, s settings, topic string, report func(record)) error {
@@ -45,6 +51,7 @@ func (kafkaGo) consume(ctx context.Context, s settings, topic string, report fun
 		GroupID:           s.Group,
 		Topic:             topic,
 		HeartbeatInterval: s.HeartbeatMs.duration(),
+		SessionTimeout:    s.SessionMs.duration(),
 		CommitInterval:    s.CommitMs.duration(),
 		ErrorLogger:       log.Default(),
 		// A rebalance waits for the fetch.
@@ -90,6 +97,7 @@ func (kafkaGo) producer(s settings) (producer, error) {
 		Addr:         kafka.TCP(s.servers()...),
 		Transport:    kafkaGoTransport(s),
 		RequiredAcks: kafka.RequireAll,
+		WriteTimeout: time.Minute,
 		BatchTimeout: 10 * time.Millisecond,
 		Balancer:     kafka.BalancerFunc(func(it kafka.Message, _ ...int) int { return it.WriterData.(int) }),
 	}

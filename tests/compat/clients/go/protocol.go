@@ -38,6 +38,7 @@ type settings struct {
 	AutoCommit     bool   `json:"enable.auto.commit"`
 	CommitMs       millis `json:"auto.commit.interval.ms"`
 	HeartbeatMs    millis `json:"heartbeat.interval.ms"`
+	SessionMs      millis `json:"session.timeout.ms"`
 }
 
 type millis int

@@ -62,6 +62,7 @@ func (h saramaHandler) run(ctx context.Context, s settings, topic string) error 
 	config.Consumer.Offsets.AutoCommit.Enable = s.AutoCommit
 	config.Consumer.Offsets.AutoCommit.Interval = s.CommitMs.duration()
 	config.Consumer.Group.Heartbeat.Interval = s.HeartbeatMs.duration()
+	config.Consumer.Group.Session.Timeout = s.SessionMs.duration()
 	if s.Isolation == "read_committed" {
 		config.Consumer.IsolationLevel = sarama.ReadCommitted
 	}

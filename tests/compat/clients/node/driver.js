@@ -84,6 +84,7 @@ async function consume(settings, topic, report, fail) {
   const consumer = client(settings).consumer({
     groupId: settings['group.id'],
     heartbeatInterval: settings['heartbeat.interval.ms'],
+    sessionTimeout: settings['session.timeout.ms'],
     readUncommitted: settings['isolation.level'] === 'read_uncommitted',
     // It sends no heartbeat while a fetch waits.
     maxWaitTimeInMs: 500,
