@@ -26,7 +26,7 @@ def poll(consumer: Consumer) -> list[Record]:
 
 class ConfluentKafka(Driver):
     def version(self) -> str:
-        return confluent_kafka.__version__
+        return str(confluent_kafka.__version__)
 
     def open_producer(self, settings: Settings) -> None:
         self.producer = Producer(settings)
