@@ -89,17 +89,18 @@ fn open_producer(settings: &Settings) -> Result<FutureProducer> {
 async fn send(producer: &FutureProducer, topic: &str, records: &[Record]) -> Result {
     let deliveries = Vec::from_iter(records.iter().map(|it| {
         let headers = it.headers.iter().map(|(key, value)| Header { key, value: Some(value) });
-        producer.send_result(FutureRecord {
+        let record = FutureRecord {
             topic,
             partition: Some(it.partition),
             key: it.key.as_ref(),
             payload: it.value.as_ref(),
             timestamp: Some(it.timestamp),
             headers: Some(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert)),
-        })
+        };
+        producer.send_result(record).map_err(|(error, _)| error)
     }));
     for delivery in deliveries {
-        delivery.map_err(|(error, _)| error)?.await?.map_err(|(error, _)| error)?;
+        delivery?.await?.map_err(|(error, _)| error)?;
     }
     Ok(())
 }
