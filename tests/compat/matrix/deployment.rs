@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{ErrorKind, Write};
+use std::net::TcpStream;
 use std::process::Stdio;
 
 use kafka_protocol::messages::{DescribeUserScramCredentialsRequest, MetadataRequest};
@@ -63,6 +64,10 @@ impl Deployment {
             // In so short a life, Java's optimising compiler costs Kafka more than it saves.
             command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
             node.spawn(command);
+        }
+        // On a busy machine, three of Kafka's nodes take too long to start for a single wait.
+        for voter in &cluster.voters {
+            eventually("the controller listens", || TcpStream::connect(voter).ok());
         }
         let deployment = Deployment { cluster: cluster.started(), secure_addresses };
         deployment.add_scram_user();
