@@ -25,7 +25,7 @@ pub fn suite() -> Suite {
             }
         }
     }
-    Suite { name: NAME.to_owned(), version: VERSION.to_owned(), stages: vec![Stage { start, tests }], left_out, judge }
+    Suite { name: NAME.to_owned(), version: VERSION, stages: vec![Stage { start, tests }], left_out, judge }
 }
 
 /// A test is run only if it takes its addresses from us: several of the others dial ports of their own choice.
@@ -43,9 +43,14 @@ fn why_left_out(name: &str, source: &str) -> Option<&'static str> {
 
 fn test(package: &Path, name: &str) -> Test {
     let (package, pattern) = (package.to_owned(), format!("^{name}$"));
+    // It looks for KIP-848 before the helpers have asked the broker, so alone it finds it only in a second round.
+    let rounds = if name == "TestGroupSimple" { "-test.count=2" } else { "-test.count=1" };
     let command = move || {
         let mut command = program(&package, "kgo.test");
-        command.args(["-test.v", "-test.run", &pattern]).env("KGO_TEST_RF", "1").env("KGO_TEST_RECORDS", "20000");
+        command
+            .args(["-test.v", rounds, "-test.run", &pattern])
+            .env("KGO_TEST_RF", "1")
+            .env("KGO_TEST_RECORDS", "20000");
         command
     };
     Test { id: format!("{NAME}/{name}"), command: Box::new(command) }
@@ -53,7 +58,8 @@ fn test(package: &Path, name: &str) -> Test {
 
 /// A test that skipped a part has not passed. The chains of consumers skip their checks after a stale commit.
 fn judge(output: &str) -> Outcome {
-    if output.contains("--- SKIP") || output.contains("skipping validation") {
+    let mut skipped = output.split("--- SKIP: ").skip(1).filter_map(|rest| rest.split(' ').next());
+    if skipped.any(|name| !output.contains(&format!("--- PASS: {name} "))) || output.contains("skipping validation") {
         Outcome::Skipped
     } else if output.contains("--- PASS") {
         Outcome::Passed

@@ -15,7 +15,7 @@ const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.author
 /// They expect to be denied something, which a super user never is.
 const DENIED: [&str; 3] = ["0109", "0115", "0119"];
 /// They start first, so that the others run while they wait.
-const LONGEST: [&str; 2] = ["0113", "0081"];
+const LONGEST: [&str; 5] = ["0077", "0081", "0089", "0098", "0113"];
 
 /// A row of the runner's table of tests.
 struct Entry {
@@ -26,6 +26,7 @@ struct Entry {
 
 impl Entry {
     fn why_left_out(&self) -> Option<&'static str> {
+        let is_known_issue = |argument: &str| argument.trim() == "TEST_F_KNOWN_ISSUE";
         if self.name.contains("share_") {
             Some("test share groups")
         } else if self.flags.contains("TEST_F_LOCAL") || self.name.contains("mock") {
@@ -34,8 +35,8 @@ impl Entry {
             Some("dial other addresses")
         } else if self.flags.contains("TEST_F_SOCKEM") {
             Some("go through its network emulator")
-        } else if self.flags.contains("TEST_F_MANUAL") {
-            Some("are run by hand")
+        } else if self.flags.contains("TEST_F_MANUAL") || self.flags.split([',', ')']).any(is_known_issue) {
+            Some("are off by default")
         } else {
             None
         }
@@ -74,7 +75,7 @@ pub fn suite(protocol: &'static str) -> Suite {
             stages[stage].tests.push(test(format!("{name}/{full_name}"), &home, entry.number, scenario, protocol));
         }
     }
-    Suite { name, version: VERSION.to_owned(), stages: stages.into(), left_out, judge }
+    Suite { name, version: VERSION, stages: stages.into(), left_out, judge }
 }
 
 fn test(id: String, home: &Path, number: String, scenario: &'static str, protocol: &'static str) -> Test {
@@ -95,7 +96,7 @@ fn test(id: String, home: &Path, number: String, scenario: &'static str, protoco
     Test { id, command: Box::new(command) }
 }
 
-/// The exit code hides a skip, and the failure of a test with a known issue. The summary has both.
+/// The exit code does not tell a skip from a pass, but the summary does.
 fn judge(output: &str) -> Outcome {
     let row = Regex::new(r"\d{4}_\w+ +\| +([A-Z]+) \|").unwrap();
     let states: BTreeSet<&str> = row.captures_iter(output).map(|it| it.get(1).unwrap().as_str()).collect();
@@ -128,7 +129,8 @@ fn three_nodes(product: Product, setting: &str) -> Brokers {
 }
 
 fn started(cluster: Cluster) -> Brokers {
-    cluster.nodes.iter().for_each(|node| node.configure(&["num.partitions=4"]));
+    // Several tests count on Kafka's default delay to put two consumers into a group's first generation.
+    cluster.nodes.iter().for_each(|node| node.configure(&["num.partitions=4\ngroup.initial.rebalance.delay.ms=3000"]));
     let (bootstrap, file) = (cluster.bootstrap(), cluster[1].home.path().join("test.conf"));
     // The runner too allows more time when it runs several tests at once.
     fs::write(&file, format!("bootstrap.servers={bootstrap}\ntest.timeout.multiplier=2\n")).unwrap();

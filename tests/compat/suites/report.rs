@@ -5,6 +5,10 @@ use super::suite::{Outcome, Suite};
 
 /// The ids of tests that pass only against Kafka, each with the API that it needs and Ottla does not advertise.
 const EXCEPTIONS: &[(&str, &str)] = &[];
+const METHOD: &str = "\
+Each test has a process of its own, and one that fails is tried once more, alone. librdkafka's run in full on three nodes,
+with classic groups and with KIP-848 (`consumer`). They need Kafka's `group.initial.rebalance.delay.ms` of 3000, where
+Ottla's default is 0. franz-go's run on one node, and cover both kinds of group.";
 /// A longer list of tests is given as its length.
 const MOST_NAMES: usize = 6;
 
@@ -41,7 +45,7 @@ pub fn text(suites: &[Suite], kafka: &Results, ottla: &Results) -> String {
         lines.push(format!("| {name} | {version} | {tests} | {kafka} | {ottla} | {}, {} |", again[0], again[1]));
     }
 
-    lines.push("\nA test that fails is tried once more, alone.".to_owned());
+    lines.push(format!("\n{METHOD}"));
     lines.extend(EXCEPTIONS.is_empty().then(|| "None is excepted for an API that Ottla lacks.".to_owned()));
     lines.push("\n| Suite | Tests that | Which |\n|---|---|---|".to_owned());
     let mut rows: Vec<(Vec<&str>, String)> = Vec::new();

@@ -18,7 +18,7 @@ use crate::support::process::Product;
 pub const OUTPUT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/suites");
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// For each suite. Most tests do little but wait.
-const AT_ONCE: usize = 4;
+const AT_ONCE: usize = 6;
 
 #[derive(Clone, Copy)]
 pub struct Verdict {

@@ -17,7 +17,7 @@ pub enum Outcome {
 
 pub struct Suite {
     pub name: String,
-    pub version: String,
+    pub version: &'static str,
     pub stages: Vec<Stage>,
     /// The names of tests, by the reason.
     pub left_out: BTreeMap<&'static str, Vec<String>>,
