@@ -71,26 +71,48 @@ pub fn suite(protocol: &'static str) -> Suite {
             false if DENIED.contains(&entry.number.as_str()) => (2, "default"),
             false => (0, "default"),
         };
-        if seen.insert((entry.number.clone(), scenario)) {
-            stages[stage].tests.push(test(format!("{name}/{full_name}"), &home, entry.number, scenario, protocol));
+        if !seen.insert((entry.number.clone(), scenario)) {
+            continue;
+        }
+        for part in parts(&home, &entry.number) {
+            let id = format!("{name}/{full_name}{}", part.as_ref().map_or(String::new(), |part| format!(".{part}")));
+            let variables = [
+                ("TESTS", entry.number.clone()),
+                ("TEST_SCENARIO", scenario.to_owned()),
+                ("TEST_CONSUMER_GROUP_PROTOCOL", protocol.to_owned()),
+            ];
+            let part = part.map(|part| ("SUBTESTS", format!("{part}:")));
+            stages[stage].tests.push(test(id, &home, variables.into_iter().chain(part).collect()));
         }
     }
     Suite { name, version: VERSION, stages: stages.into(), left_out, judge }
 }
 
-fn test(id: String, home: &Path, number: String, scenario: &'static str, protocol: &'static str) -> Test {
+/// The functions of a test that each get a process, or `None` for all of it.
+fn parts(home: &Path, number: &str) -> Vec<Option<String>> {
+    match number {
+        // Its other part uses a mock.
+        "0018" => vec![Some("do_test".to_owned())],
+        // In one piece it takes over ten minutes. Its last parts are the longest.
+        "0113" => {
+            let source = fs::read_to_string(home.join("tests/0113-cooperative_rebalance.cpp")).unwrap();
+            let (_, main) = source.split_once("int main_0113_cooperative_rebalance(").unwrap();
+            let call = Regex::new(r"\b([a-z]_\w+)\(").unwrap();
+            let names: BTreeSet<String> = call.captures_iter(main).map(|it| it[1].to_owned()).collect();
+            names.into_iter().rev().map(Some).collect()
+        }
+        _ => vec![None],
+    }
+}
+
+fn test(id: String, home: &Path, selection: Vec<(&'static str, String)>) -> Test {
     let home = home.to_owned();
     let command = move || {
         let mut command = program(&home.join("tests"), "test-runner");
         // -L and -E leave out what shares the number, but needs no broker or needs the emulator.
-        command.args(["-p1", "-L", "-E", "-s", scenario]).env("TESTS", &number);
-        command.env("TEST_CONSUMER_GROUP_PROTOCOL", protocol).env("TEST_KAFKA_VERSION", "4.4.0");
-        command.env("LD_LIBRARY_PATH", "../src:../src-cpp");
+        command.args(["-p1", "-L", "-E"]).envs(selection.iter().cloned());
+        command.env("TEST_KAFKA_VERSION", "4.4.0").env("LD_LIBRARY_PATH", "../src:../src-cpp");
         command.env("KAFKA_PATH", home.join("kafka")).env("APACHE_KAFKA", APACHE_KAFKA);
-        if number == "0018" {
-            // Its other part uses a mock.
-            command.env("SUBTESTS", "do_test:");
-        }
         command
     };
     Test { id, command: Box::new(command) }
@@ -100,7 +122,9 @@ fn test(id: String, home: &Path, number: String, scenario: &'static str, protoco
 fn judge(output: &str) -> Outcome {
     let row = Regex::new(r"\d{4}_\w+ +\| +([A-Z]+) \|").unwrap();
     let states: BTreeSet<&str> = row.captures_iter(output).map(|it| it.get(1).unwrap().as_str()).collect();
+    let has_skipped_its_part = output.contains("Sub tests  ") && !output.contains(": PASS (");
     match Vec::from_iter(states)[..] {
+        ["PASSED"] | ["PASSED", "SKIPPED"] if has_skipped_its_part => Outcome::Skipped,
         ["PASSED"] | ["PASSED", "SKIPPED"] => Outcome::Passed,
         ["SKIPPED"] => Outcome::Skipped,
         _ => Outcome::Failed,
