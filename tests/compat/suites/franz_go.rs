@@ -7,7 +7,7 @@ use std::process::Command;
 
 use regex::Regex;
 
-use super::suite::{Brokers, Outcome, Stage, Suite, Test, install, program, single_node};
+use super::suite::{Brokers, Outcome, Stage, Suite, Test, install, launch, program, single_node};
 use crate::support::process::{APACHE_KAFKA, Product, files_in, free_addresses};
 
 const NAME: &str = "franz-go";
@@ -72,11 +72,13 @@ fn judge(output: &str) -> Outcome {
 fn start(product: Product) -> Brokers {
     let module = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
     let jaas = format!("listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config={module}");
-    let cluster = single_node(product, &["sasl.enabled.mechanisms=SCRAM-SHA-256", &jaas]);
+    let protocols =
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT";
+    let cluster = single_node(product, &[protocols, "sasl.enabled.mechanisms=SCRAM-SHA-256", &jaas]);
     let (plain, controller, [scram]) = (cluster.bootstrap(), &cluster.voters[0], free_addresses());
     cluster[1]
         .configure(&[&format!("listeners=PLAINTEXT://{plain},SASL_PLAINTEXT://{scram},CONTROLLER://{controller}")]);
-    let cluster = cluster.started();
+    let cluster = launch(cluster);
 
     let mut add_user = Command::new(APACHE_KAFKA);
     add_user.args(["configs", "--bootstrap-server", &plain, "--alter", "--user", "alice"]);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use regex::Regex;
 
-use super::suite::{Brokers, Outcome, Stage, Suite, Test, install, program, single_node};
+use super::suite::{Brokers, Outcome, Stage, Suite, Test, install, launch, program, single_node};
 use crate::support::cluster::Cluster;
 use crate::support::process::{APACHE_KAFKA, Product};
 
@@ -159,5 +159,5 @@ fn started(cluster: Cluster) -> Brokers {
     // The runner too allows more time when it runs several tests at once.
     fs::write(&file, format!("bootstrap.servers={bootstrap}\ntest.timeout.multiplier=2\n")).unwrap();
     let variables = vec![("BROKERS", bootstrap), ("RDKAFKA_TEST_CONF", file.display().to_string())];
-    Brokers { cluster: cluster.started(), variables }
+    Brokers { cluster: launch(cluster), variables }
 }

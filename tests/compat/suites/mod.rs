@@ -22,10 +22,8 @@ fn what_passes_against_kafka_passes_against_ottla() {
         suites.iter_mut().for_each(|suite| suite.retain(|id| words.split(',').any(|word| id.contains(word))));
     }
 
-    let [kafka, ottla] = [Product::Kafka, Product::Ottla].map(|product| {
-        let is_wanted = only.as_ref().is_none_or(|only| only.eq_ignore_ascii_case(&format!("{product:?}")));
-        if is_wanted { run::all(&suites, product) } else { run::Results::new() }
-    });
+    let is_wanted = |product: &Product| only.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&format!("{product:?}")));
+    let [kafka, ottla] = run::all(&suites, [Product::Kafka, Product::Ottla].map(|it| Some(it).filter(is_wanted)));
     assert!(!kafka.is_empty() || !ottla.is_empty(), "nothing was selected");
 
     let text = report::text(&suites, &kafka, &ottla);
