@@ -37,7 +37,7 @@ fn why_left_out(name: &str, source: &str) -> Option<&'static str> {
     } else if source.contains("newTestClient(") || source.contains("scramSeeds") {
         None
     } else {
-        Some("need no broker")
+        Some("bring their own server, or need none")
     }
 }
 

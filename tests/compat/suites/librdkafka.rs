@@ -30,9 +30,9 @@ impl Entry {
         if self.name.contains("share_") {
             Some("test share groups")
         } else if self.flags.contains("TEST_F_LOCAL") || self.name.contains("mock") {
-            Some("need no broker")
+            Some("use a mock, or no broker")
         } else if ["0019", "0039", "0095", "0100", "0126"].contains(&self.number.as_str()) {
-            Some("dial other addresses")
+            Some("may dial other addresses")
         } else if self.flags.contains("TEST_F_SOCKEM") {
             Some("go through its network emulator")
         } else if self.flags.contains("TEST_F_MANUAL") || self.flags.split([',', ')']).any(is_known_issue) {

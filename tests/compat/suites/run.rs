@@ -29,7 +29,7 @@ pub struct Verdict {
 /// By the test's id.
 pub type Results = BTreeMap<String, Verdict>;
 
-/// The products run a stage side by side, because two clusters of Kafka would starve each other on two cores.
+/// The products run a stage side by side. The suites take turns: two clusters of Kafka starve each other on two cores.
 pub fn all<const N: usize>(suites: &[Suite], products: [Option<Product>; N]) -> [Results; N] {
     let runs = products.map(|product| product.map(Run::new));
     for suite in suites {

@@ -8,9 +8,6 @@ use std::process::{Command, Stdio};
 use crate::support::cluster::Cluster;
 use crate::support::process::Product;
 
-/// Java's optimizing compiler would take much of two cores, and none of these programs runs long enough to repay it.
-const QUICK_JAVA: (&str, &str) = ("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1");
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Passed,
@@ -74,18 +71,16 @@ pub fn install(client: &str, version: &str) -> PathBuf {
 pub fn program(directory: &Path, name: &str) -> Command {
     let mut command = Command::new(directory.join(name));
     let kept = env::vars_os().filter(|(name, _)| ["PATH", "HOME", "XDG_CACHE_HOME"].iter().any(|it| name == it));
-    command.current_dir(directory).env_clear().envs(kept).envs([QUICK_JAVA]);
+    command.current_dir(directory).env_clear().envs(kept);
+    // The tests start Java's tools and clients dozens of times, each for a few seconds.
+    command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
     command
 }
 
-pub fn launch(mut cluster: Cluster) -> Cluster {
-    for node in &mut cluster.nodes {
-        // While Kafka creates fifty of each, the first tests time out waiting for their own topics.
-        node.configure(&["offsets.topic.num.partitions=3\ntransaction.state.log.num.partitions=3"]);
-        let mut command = node.command();
-        command.envs([QUICK_JAVA]);
-        node.spawn(command);
-    }
+/// While Kafka creates the usual fifty partitions of each internal topic, tests time out waiting for their own.
+pub fn launch(cluster: Cluster) -> Cluster {
+    let fewer = ["offsets.topic.num.partitions=3", "transaction.state.log.num.partitions=3"];
+    cluster.nodes.iter().for_each(|node| node.configure(&fewer));
     cluster.started()
 }
 
