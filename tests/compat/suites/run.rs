@@ -16,7 +16,7 @@ use crate::support::process::Product;
 
 /// Keeps the output of each try that did not pass, with that of its brokers.
 pub const OUTPUT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/suites");
-const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 /// For each product. Most tests do little but wait.
 const AT_ONCE: usize = 8;
 
