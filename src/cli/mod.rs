@@ -1,4 +1,4 @@
-//! The command line. All but `serve`, `health` and `log` are ordinary Kafka clients.
+//! The command line. All but `serve`, `health`, `log` and `recover` are ordinary Kafka clients.
 
 mod access;
 mod assign;
@@ -11,6 +11,7 @@ mod log;
 mod output;
 mod perf;
 mod produce;
+mod recover;
 mod serve;
 mod signals;
 mod topics;
@@ -93,6 +94,9 @@ enum Command {
     /// Read segment files, without a broker
     #[command(subcommand, after_help = log::EXAMPLES)]
     Log(log::Command),
+    /// Restore a backup, rebuild a quorum or salvage a log, on a stopped node
+    #[command(subcommand, after_help = recover::EXAMPLES)]
+    Recover(recover::Command),
     /// Ask a node whether it is ready, as a container's health check does
     #[command(after_help = "Examples:\n  ottla health\n  ottla health --live --http 127.0.0.1:9645")]
     Health(health::Arguments),
@@ -115,6 +119,7 @@ async fn run_client(command: Command, out: &mut Output) -> Result {
         Command::Acls(it) => access::acls(it.arguments, &it.connect.cluster()?, out).await,
         Command::Doctor(it) => cluster::doctor(it.arguments, &it.connect.cluster()?, out).await,
         Command::Log(command) => log::run(command, out),
+        Command::Recover(command) => recover::run(command, out),
         Command::Health(arguments) => health::run(arguments, out),
         Command::Completions { shell } => {
             let mut script = Vec::new();

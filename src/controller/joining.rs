@@ -139,7 +139,7 @@ impl Controller {
     }
 
     fn survey(&self) -> Result<bool, String> {
-        if self.quorum.last_log_id().is_some() {
+        if self.quorum.last_log_id().is_some() || self.setup.cluster.is_some() {
             return Ok(false);
         }
         let (listed, contacts) = (&self.directory.listed, self.contacts());

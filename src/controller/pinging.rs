@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::command::Restart;
 use super::contacts::Liveness;
+use super::lineage::supersedes;
 use super::messages::{Answer, Body, Status};
 use super::rejection::Rejection;
 use super::service::{Controller, unexpected};
@@ -142,10 +143,19 @@ impl Controller {
         let listed = &self.directory.listed;
         let is_starting_alone = !self.standing.lock().is_registered && self.quorum.view().voters.iter().eq([&self.id]);
         let contacts = self.contacts();
-        let foreign: Vec<_> =
-            listed.keys().filter_map(|id| Some((id, contacts.peers.get(id)?.foreign.as_ref()?))).collect();
-        if let Some((id, theirs)) = foreign.first().filter(|_| is_starting_alone || foreign.len() > listed.len() / 2) {
-            let (dir, ours) = (&self.setup.root, self.directory.cluster.get().cloned().unwrap_or_default());
+        let (dir, ours) = (&self.setup.root, self.directory.cluster.get().map_or("", String::as_str));
+        let others = contacts.peers.iter().filter_map(|(id, contact)| Some((id, contact.foreign.as_ref()?)));
+        // A node that has been given up stops, however many of its kind there are, and stops no other.
+        let foreign =
+            Vec::from_iter(others.clone().filter(|(id, it)| listed.contains_key(id) && !supersedes(ours, it)));
+        if let Some((id, theirs)) = { others }.find(|(_, theirs)| supersedes(theirs, ours)) {
+            self.failure.send_replace(Some(format!(
+                "the data directory {dir:?} is from before the quorum was rebuilt, as node {id} tells; give this node \
+                 an empty directory, or keep its data with `ottla recover rejoin --cluster-id {theirs}`"
+            )));
+        } else if let Some((id, theirs)) =
+            foreign.first().filter(|_| is_starting_alone || foreign.len() > listed.len() / 2)
+        {
             self.failure.send_replace(Some(format!(
                 "the data directory {dir:?} belongs to cluster {ours:?}, but voter {id} belongs to {theirs:?}; \
                  correct controller.quorum.voters, or give this node an empty directory"

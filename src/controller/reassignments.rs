@@ -32,8 +32,7 @@ impl Draft<'_> {
     fn cancel_reassignment(&mut self) -> Result<(), Rejection> {
         let state = &self.state;
         let original = &state.reassignment.as_ref().ok_or(Rejection::NoReassignment)?.original;
-        let mut whole = state.isr.iter().chain(&state.elr).chain(&state.last_known).peekable();
-        if whole.peek().is_some() && !whole.any(|id| original.contains(id)) {
+        if state.whole().next().is_some() && !state.whole().any(|id| original.contains(&id)) {
             return Err(Rejection::assignment(
                 "none of the original replicas is in sync, so cancelling would lose records",
             ));

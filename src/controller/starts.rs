@@ -10,6 +10,7 @@ use crate::disk::frame::{FileError, Stream};
 use crate::disk::{Disk, state_file};
 use crate::types::{StartId, Timestamp};
 
+pub const STARTS_FILE: &str = "ottla.starts";
 const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaRun"), version: 1 };
 const REMEMBERED: usize = 64;
 
@@ -22,7 +23,7 @@ pub struct Starts {
 }
 
 fn path(root: &Path) -> PathBuf {
-    root.join("ottla.starts")
+    root.join(STARTS_FILE)
 }
 
 impl Starts {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::frame::{FileError, Stream};
+use super::frame::{FileError, HEADER_BYTES, Stream};
 use super::interface::{Disk, Open};
 
 /// Replaces `path` with `parts`, durably: a crash leaves the old contents or the new.
@@ -20,9 +20,16 @@ pub fn replace(disk: &dyn Disk, path: &Path, parts: &[&[u8]]) -> io::Result<()> 
     disk.sync(path.parent().map(Path::to_owned).as_slice())
 }
 
+/// The whole of a file that holds `value`.
+pub fn encode<T: Serialize>(stream: Stream, value: &T) -> io::Result<Vec<u8>> {
+    let mut bytes = postcard::to_extend(value, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
+    let (header, payload) = bytes.split_at_mut(HEADER_BYTES);
+    header.copy_from_slice(&stream.header(payload, 0, 0));
+    Ok(bytes)
+}
+
 pub fn save<T: Serialize>(disk: &dyn Disk, path: &Path, stream: Stream, value: &T) -> io::Result<()> {
-    let payload = postcard::to_stdvec(value).map_err(io::Error::other)?;
-    replace(disk, path, &[&stream.header(&payload, 0, 0), &payload])
+    replace(disk, path, &[&encode(stream, value)?])
 }
 
 /// Returns `None` if the file does not exist.

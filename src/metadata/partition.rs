@@ -63,6 +63,11 @@ impl PartitionState {
         self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.target)
     }
 
+    /// The replicas that have all that is committed, unless a crash has cost them some.
+    pub fn whole(&self) -> impl Iterator<Item = NodeId> {
+        self.isr.iter().chain(&self.elr).chain(&self.last_known).copied()
+    }
+
     /// Whether an election waits to hear how far this broker's log reaches.
     pub fn lacks_log_end_of(&self, id: NodeId) -> bool {
         self.leader.is_none()

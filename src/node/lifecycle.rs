@@ -134,13 +134,16 @@ impl Node {
         let (settings, recovered) = (config.clone(), image.clone());
         let (storage, data_dir) = blocking(move || {
             data_dir.identify(&*disk, recovered.cluster_id().unwrap_or_default(), settings.node_id)?;
-            let catalog =
+            let mut catalog =
                 Replicas::catalog(&settings, &recovered, matches!(restart, Restart::Founding | Restart::Behind));
-            let storage = settings
-                .cluster
-                .is_broker
-                .then(|| Storage::open(disk, &data_dir.path, options, &catalog, Timestamp::now()));
-            Ok::<_, NodeError>((storage.transpose()?.map(Arc::new), data_dir))
+            let is_rejoining = data_dir.is_rejoining(&*disk)?;
+            catalog.may_lack_topics |= is_rejoining;
+            let open = || Storage::open(disk.clone(), &data_dir.path, options, &catalog, Timestamp::now());
+            let storage = settings.cluster.is_broker.then(open).transpose()?;
+            if is_rejoining {
+                data_dir.note_rejoined(&*disk)?;
+            }
+            Ok::<_, NodeError>((storage.map(Arc::new), data_dir))
         })
         .await?;
         controller.settle().await?;

@@ -3,6 +3,8 @@
 mod data_dir;
 mod error;
 mod lifecycle;
+pub(crate) mod recovery;
+mod staged;
 
 pub use error::NodeError;
 pub use lifecycle::Node;

@@ -126,7 +126,7 @@ impl Replicas {
             partitions: Vec::new(),
             has_held_any: false,
             deleted: image.deleted_topics().collect(),
-            deletions_forgotten: image.may_have_forgotten_deletions(),
+            may_lack_topics: image.may_have_forgotten_deletions(),
         };
         let values = settings(config, image);
         for topic in image.topics() {

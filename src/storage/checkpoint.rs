@@ -52,13 +52,21 @@ impl LogSnapshot {
         !self.segments.is_empty() || self.committed > self.end()
     }
 
+    pub fn segment(&self, base_offset: Offset) -> Option<&Summary> {
+        self.segments.get(self.segments.binary_search_by_key(&base_offset, |summary| summary.base_offset).ok()?)
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.segments.last().map_or(self.origin.offset, |last| last.end_offset)
+    }
+
     pub fn end(&self) -> Place {
         let first = Place { segment: self.origin.offset, position: 0 };
         self.segments.last().map_or(first, |last| Place { segment: last.base_offset, position: last.size })
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// The first journal generation to replay. `None` after a clean shutdown.
     pub generation: Option<u64>,
@@ -79,6 +87,17 @@ impl Checkpoint {
             1 => version_1::decode(payload, now),
             _ => postcard::from_bytes(payload),
         })
+    }
+
+    /// Replaces what it holds of one log.
+    pub fn set(&mut self, id: PartitionId, snapshot: Arc<LogSnapshot>, high_watermark: Position) {
+        self.high_watermarks.resize(self.logs.len(), Position::default());
+        if let Some(place) = self.logs.iter().position(|(other, _)| *other == id) {
+            self.logs.remove(place);
+            self.high_watermarks.remove(place);
+        }
+        self.logs.push((id, snapshot));
+        self.high_watermarks.push(high_watermark);
     }
 
     pub fn save(&self, disk: &dyn Disk, root: &Path) -> io::Result<()> {

@@ -82,7 +82,7 @@ impl Run {
             partitions: partitions.collect(),
             has_held_any: !self.topics.is_empty(),
             deleted: self.deleted.clone(),
-            deletions_forgotten: self.deleted.len() > 1000,
+            may_lack_topics: self.deleted.len() > 1000,
         };
         Storage::open(Arc::new(self.disk.clone()), Path::new("/"), options, &catalog, NOW)
     }

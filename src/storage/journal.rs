@@ -26,7 +26,7 @@ pub fn path(root: &Path, generation: u64) -> PathBuf {
 }
 
 /// Says that a batch belongs at `place`. Without `bytes`, its segment was synced instead.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub place: Place,
     pub size: u32,

@@ -21,13 +21,18 @@ pub const DELETED: &str = "deleted";
 /// A directory that no topic claims. It is never removed.
 pub const STRAY: &str = "stray";
 
-/// A segment's file that compaction has written, until it takes the place of the old one.
+/// A segment's file that compaction or a salvage has written, until it takes the place of the old one.
 const STAGED: &str = ".cleaned";
 
-/// The final name and the revision of a staged file.
-pub fn staged_file_name(name: &str) -> Option<(&str, u32)> {
-    let (name, revision) = name.strip_suffix(STAGED)?.rsplit_once('.')?;
-    Some((name, revision.parse().ok()?))
+/// A file's final name, and its revision if it is staged.
+pub fn split_revision(name: &str) -> (&str, Option<u32>) {
+    let staged = name.strip_suffix(STAGED).and_then(|name| name.rsplit_once('.'));
+    staged.and_then(|(name, revision)| Some((name, Some(revision.parse().ok()?)))).unwrap_or((name, None))
+}
+
+/// Where a damaged file is kept once a salvage has replaced it with this revision.
+pub fn damaged(path: PathBuf, revision: u32) -> PathBuf {
+    path.with_added_extension(format!("{revision}.damaged"))
 }
 
 pub fn staged(path: PathBuf, revision: u32) -> PathBuf {
@@ -106,9 +111,14 @@ impl LogDir {
         self.path.join(format!("{:020}.{extension}", base_offset.0))
     }
 
+    /// The directory exists. Nothing is written.
+    pub fn note_found(&self) {
+        self.created.store(true, Ordering::Relaxed);
+    }
+
     /// Takes over a directory that recovery found.
     pub fn adopt(&self, labelled: bool, anchored: bool) -> io::Result<()> {
-        self.created.store(true, Ordering::Relaxed);
+        self.note_found();
         self.anchored.store(anchored && labelled, Ordering::Relaxed);
         if labelled { Ok(()) } else { self.write_label() }
     }

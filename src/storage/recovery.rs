@@ -24,8 +24,9 @@ pub struct Catalog<'a> {
     pub has_held_any: bool,
     /// Only the files of these topics may be removed.
     pub deleted: HashSet<TopicId>,
-    /// `deleted` lacks some topics that were deleted long ago.
-    pub deletions_forgotten: bool,
+    /// The node may hold topics that are in neither list: ones deleted long ago, or ones newer than the metadata from
+    /// which the cluster was recovered.
+    pub may_lack_topics: bool,
 }
 
 pub fn recover(
@@ -45,15 +46,11 @@ pub fn recover(
             directories.insert(path.clone(), layout::read_label(&**disk, &path)?);
         }
     }
-    let mut evidence = match Checkpoint::load(&**disk, root, now)? {
-        Some(checkpoint) => gather(&**disk, root, checkpoint)?,
-        None if !catalog.has_held_any => HashMap::new(),
-        None => return Err(FileError::Missing(Checkpoint::path(root))),
-    };
+    let mut evidence = gather(&**disk, root, Checkpoint::load(&**disk, root, now)?, catalog.has_held_any)?;
 
     let known: HashSet<PartitionId> = catalog.partitions.iter().map(|(id, ..)| *id).collect();
     let unknown = evidence.keys().find(|id| !known.contains(id) && !catalog.deleted.contains(&id.topic));
-    if let Some(PartitionId { topic, index }) = unknown.filter(|_| !catalog.deletions_forgotten) {
+    if let Some(PartitionId { topic, index }) = unknown.filter(|_| !catalog.may_lack_topics) {
         return Err(FileError::Inconsistent(format!(
             "the metadata log has lost partition {index} of the topic with id {topic}"
         )));
@@ -68,14 +65,7 @@ pub fn recover(
         }
         let evidence = evidence.unwrap_or_default();
         match directories.get(&dir.path) {
-            Some(&Some(other)) if other != id.topic && evidence.relies_on_directory() => {
-                return Err(FileError::Inconsistent(format!(
-                    "{} is labelled with topic id {other}, not {}",
-                    dir.path.display(),
-                    id.topic
-                )));
-            }
-            Some(&label) if label == Some(id.topic) || evidence.relies_on_directory() => {
+            Some(&label) if owns(&dir, label, &evidence)? => {
                 dir.adopt(label == Some(id.topic), evidence.relies_on_directory())?;
                 directories.remove(&dir.path);
             }
@@ -112,8 +102,25 @@ pub fn recover(
     Ok(live)
 }
 
-fn gather(disk: &dyn Disk, root: &Path, checkpoint: Checkpoint) -> Result<HashMap<PartitionId, Evidence>, FileError> {
-    let Checkpoint { generation, durability, logs, mut high_watermarks } = checkpoint;
+/// Whether the files in a directory with this label are the log's.
+pub fn owns(dir: &LogDir, label: Option<TopicId>, evidence: &Evidence) -> Result<bool, FileError> {
+    match label {
+        Some(other) if other != dir.id.topic && evidence.relies_on_directory() => Err(FileError::Inconsistent(
+            format!("{} is labelled with topic id {other}, not {}", dir.path.display(), dir.id.topic),
+        )),
+        _ => Ok(label == Some(dir.id.topic) || evidence.relies_on_directory()),
+    }
+}
+
+pub fn gather(
+    disk: &dyn Disk,
+    root: &Path,
+    checkpoint: Option<Checkpoint>,
+    must_exist: bool,
+) -> Result<HashMap<PartitionId, Evidence>, FileError> {
+    let Some(Checkpoint { generation, durability, logs, mut high_watermarks }) = checkpoint else {
+        return if must_exist { Err(FileError::Missing(Checkpoint::path(root))) } else { Ok(HashMap::new()) };
+    };
     high_watermarks.resize(logs.len(), Default::default());
     let known = logs.into_iter().zip(high_watermarks).map(|((id, snapshot), high_watermark)| {
         (id, Evidence { committed: snapshot.committed, snapshot, high_watermark, entries: Vec::new() })

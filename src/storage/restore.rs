@@ -23,7 +23,7 @@ use crate::types::{Offset, Timestamp};
 const VERIFY_BYTES: u64 = 32 << 20;
 
 /// What the checkpoint and the journal say about one log.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Evidence {
     pub snapshot: Arc<LogSnapshot>,
     /// Those past the snapshot, in order.
@@ -95,17 +95,12 @@ impl Restorer {
     }
 
     /// Installs the staged files that the checkpoint names, and removes the others and the segments that it has dropped.
-    fn finish_chores(&mut self, dir: &LogDir, snapshot: &LogSnapshot) -> io::Result<()> {
-        let find = |base_offset| {
-            let place = snapshot.segments.binary_search_by_key(&base_offset, |summary| summary.base_offset);
-            place.ok().map(|place| &snapshot.segments[place])
-        };
-        let end = snapshot.segments.last().map_or(snapshot.origin.offset, |last| last.end_offset);
+    pub fn finish_chores(&mut self, dir: &LogDir, snapshot: &LogSnapshot) -> io::Result<()> {
+        let end = snapshot.end_offset();
         for entry in if dir.is_created() { dir.disk.list(&dir.path)? } else { Vec::new() } {
-            let (name, revision) =
-                layout::staged_file_name(&entry.name).map_or((&*entry.name, None), |(name, it)| (name, Some(it)));
+            let (name, revision) = layout::split_revision(&entry.name);
             let Some((base_offset, _)) = layout::segment_file_name(name) else { continue };
-            match (find(base_offset), revision) {
+            match (snapshot.segment(base_offset), revision) {
                 (Some(summary), Some(revision)) if revision == summary.revision => {
                     dir.disk.rename(&dir.path.join(&entry.name), &dir.path.join(name))?;
                 }

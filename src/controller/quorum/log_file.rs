@@ -34,13 +34,18 @@ pub struct LogFile {
     synced: u64,
 }
 
+/// A whole file that holds `payload`.
+pub fn framed(payload: &[u8]) -> Vec<u8> {
+    let header = STREAM.header(payload, 0, 0);
+    let trailer = STREAM.header(&[], 0, (header.len() + payload.len()) as u64);
+    [&header, payload, &trailer].concat()
+}
+
 impl LogFile {
     pub fn create(disk: Arc<dyn Disk>, path: PathBuf, payload: &[u8]) -> io::Result<LogFile> {
-        let header = STREAM.header(payload, 0, 0);
-        let size = (header.len() + payload.len()) as u64;
-        let trailer = STREAM.header(&[], 0, size);
-        state_file::replace(&*disk, &path, &[&header, payload, &trailer])?;
-        let (file, size) = (disk.open(&path, Open::Existing)?, size + trailer.len() as u64);
+        let bytes = framed(payload);
+        state_file::replace(&*disk, &path, &[&bytes])?;
+        let (file, size) = (disk.open(&path, Open::Existing)?, bytes.len() as u64);
         Ok(LogFile { disk, path, file, size, synced: size })
     }
 

@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::log_file::{Done, Job, LogFile, STREAM};
+use super::log_file::{Done, Job, LogFile, STREAM, framed};
 use super::stored::{Entry, LogId, Types, Vote};
 use crate::disk::Disk;
 use crate::disk::frame::FileError;
 use crate::task::blocking;
+
+pub const FILE: &str = "ottla.metadata.log";
 
 /// A frame holds a list of these.
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,14 +32,41 @@ enum Operation {
 }
 
 #[derive(Default)]
-struct Contents {
-    entries: BTreeMap<u64, Entry>,
-    purged: Option<LogId>,
+pub struct Contents {
+    pub entries: BTreeMap<u64, Entry>,
+    pub purged: Option<LogId>,
     vote: Option<Vote>,
     committed: Option<LogId>,
 }
 
 impl Contents {
+    pub fn read(disk: &dyn Disk, path: &Path, may_be_new: bool) -> Result<Contents, FileError> {
+        let bytes = match disk.read(path)? {
+            None if !may_be_new => return Err(FileError::Missing(path.to_owned())),
+            bytes => bytes.unwrap_or_default(),
+        };
+        let frames = STREAM.read(path, &bytes)?;
+        let mut contents = Contents::default();
+        for (position, payload) in frames.payloads.into_iter().filter(|(_, payload)| !payload.is_empty()) {
+            let operations: Vec<Operation> =
+                postcard::from_bytes(&payload).map_err(|_| FileError::Damaged { path: path.to_owned(), position })?;
+            operations.into_iter().for_each(|operation| contents.apply(operation));
+        }
+        if contents.vote.is_none() && !may_be_new {
+            return Err(FileError::Damaged { path: path.to_owned(), position: frames.end });
+        }
+        Ok(contents)
+    }
+
+    /// A log without entries, since a snapshot holds all up to `last`.
+    pub fn purged_to(last: Option<LogId>) -> Contents {
+        Contents { entries: BTreeMap::new(), purged: last, vote: Some(Vote::behind(last)), committed: last }
+    }
+
+    pub fn to_file(&self) -> io::Result<Vec<u8>> {
+        encode(&self.to_operations()).map(|payload| framed(&payload))
+    }
+
     fn apply(&mut self, operation: Operation) {
         match operation {
             Operation::Append(entry) => drop(self.entries.insert(entry.id.2, entry)),
@@ -64,21 +93,8 @@ fn encode(operations: &[Operation]) -> io::Result<Vec<u8>> {
     postcard::to_stdvec(operations).map_err(io::Error::other)
 }
 
-fn read(disk: Arc<dyn Disk>, path: PathBuf, may_create: bool) -> Result<(Contents, LogFile), FileError> {
-    let bytes = match disk.read(&path)? {
-        None if !may_create => return Err(FileError::Missing(path)),
-        bytes => bytes.unwrap_or_default(),
-    };
-    let frames = STREAM.read(&path, &bytes)?;
-    let mut contents = Contents::default();
-    for (position, payload) in frames.payloads.into_iter().filter(|(_, payload)| !payload.is_empty()) {
-        let operations: Vec<Operation> =
-            postcard::from_bytes(&payload).map_err(|_| FileError::Damaged { path: path.clone(), position })?;
-        operations.into_iter().for_each(|operation| contents.apply(operation));
-    }
-    if contents.vote.is_none() && !may_create {
-        return Err(FileError::Damaged { path, position: frames.end });
-    }
+fn open(disk: Arc<dyn Disk>, path: PathBuf, may_create: bool) -> Result<(Contents, LogFile), FileError> {
+    let contents = Contents::read(&*disk, &path, may_create)?;
     // Rewritten, which drops a torn tail, and saves what a failed sync has left only in the page cache.
     let file = LogFile::create(disk, path, &encode(&contents.to_operations())?)?;
     Ok((contents, file))
@@ -92,8 +108,8 @@ pub struct LogStore {
 
 impl LogStore {
     pub async fn open(disk: Arc<dyn Disk>, root: &Path, may_create: bool) -> Result<LogStore, FileError> {
-        let path = root.join("ottla.metadata.log");
-        let (contents, file) = blocking(move || read(disk, path, may_create)).await?;
+        let path = root.join(FILE);
+        let (contents, file) = blocking(move || open(disk, path, may_create)).await?;
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(file.keep_writing(queue));
         Ok(LogStore { contents: Arc::new(Mutex::new(contents)), jobs })

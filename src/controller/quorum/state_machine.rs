@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
-use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::impls::EntryPayload;
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
 use tokio::sync::watch;
@@ -18,7 +18,28 @@ use crate::task::blocking;
 
 const STREAM: frame::Stream = frame::Stream { id: u64::from_be_bytes(*b"OttlaSnp"), version: stored::VERSION };
 
+pub const FILE: &str = "ottla.metadata.snapshot";
+
 type Snapshot = SnapshotOf<Types, Image>;
+
+pub fn load_snapshot(disk: &dyn Disk, root: &Path) -> Result<Option<Snapshot>, FileError> {
+    Ok(state_file::load::<stored::Snapshot>(disk, &root.join(FILE), STREAM)?.map(|it| it.raft()).transpose()?)
+}
+
+pub fn encode_snapshot(snapshot: &stored::Snapshot) -> io::Result<Vec<u8>> {
+    state_file::encode(STREAM, snapshot)
+}
+
+pub fn apply(entry: EntryOf<Types>, applied: &mut SnapshotMetaOf<Types>, image: &mut Image) {
+    (applied.last_log_id, image.offset) = (Some(entry.log_id), entry.log_id.index.saturating_add(1));
+    match entry.payload {
+        EntryPayload::Blank => {}
+        EntryPayload::Membership(membership) => {
+            applied.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
+        }
+        EntryPayload::Normal(Records(records)) => records.iter().for_each(|record| image.apply(record)),
+    }
+}
 
 #[derive(Clone)]
 pub struct SnapshotFile {
@@ -56,8 +77,7 @@ pub struct StateMachine {
 
 impl StateMachine {
     pub fn open(disk: Arc<dyn Disk>, root: &Path) -> Result<StateMachine, FileError> {
-        let path = root.join("ottla.metadata.snapshot");
-        let current = state_file::load::<stored::Snapshot>(&*disk, &path, STREAM)?.map(|it| it.raft()).transpose()?;
+        let (path, current) = (root.join(FILE), load_snapshot(&*disk, root)?);
         let images = watch::Sender::new(Arc::new(current.as_ref().map(|it| it.snapshot.clone()).unwrap_or_default()));
         let applied = current.as_ref().map(|snapshot| snapshot.meta.clone()).unwrap_or_default();
         Ok(StateMachine { images, applied, file: SnapshotFile { disk, path, current: Arc::new(current.into()) } })
@@ -78,14 +98,7 @@ impl RaftStateMachine<Types> for StateMachine {
     ) -> io::Result<()> {
         let (mut image, mut responders) = (Image::clone(&self.images.borrow()), Vec::new());
         while let Some((entry, responder)) = entries.try_next().await? {
-            (self.applied.last_log_id, image.offset) = (Some(entry.log_id), entry.log_id.index + 1);
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Membership(membership) => {
-                    self.applied.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
-                }
-                EntryPayload::Normal(Records(records)) => records.iter().for_each(|record| image.apply(record)),
-            }
+            apply(entry, &mut self.applied, &mut image);
             responders.extend(responder);
         }
         self.images.send_replace(Arc::new(image));

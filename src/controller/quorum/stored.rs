@@ -31,6 +31,13 @@ openraft::declare_raft_types!(pub Types: D = Records, R = ());
 pub struct LogId(u64, u64, pub u64);
 
 impl LogId {
+    /// The entry after `last`, as the first of a new term.
+    pub(super) fn opening_term(last: Option<LogId>, leader: u64) -> LogId {
+        last.map_or(LogId(1, leader, 0), |LogId(term, _, index)| {
+            LogId(term.saturating_add(1), leader, index.saturating_add(1))
+        })
+    }
+
     pub fn of(id: &LogIdOf<Types>) -> LogId {
         LogId(id.leader_id.term, id.leader_id.node_id, id.index)
     }
@@ -45,6 +52,11 @@ impl LogId {
 pub struct Vote(u64, u64, bool);
 
 impl Vote {
+    /// That of the leader that wrote `last`, or else less than any leader's.
+    pub fn behind(last: Option<LogId>) -> Vote {
+        last.map_or(Vote(0, 0, false), |LogId(term, leader, _)| Vote(term, leader, true))
+    }
+
     pub fn of(vote: &VoteOf<Types>) -> Vote {
         Vote(vote.leader_id.term, vote.leader_id.node_id, vote.committed)
     }
@@ -119,6 +131,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Its only member is the leader that wrote `id`, which gives its address when it starts.
+    pub fn founding(id: LogId, image: &Image) -> Snapshot {
+        let membership = Membership { voters: vec![[id.1].into()], addresses: [(id.1, String::new())].into() };
+        Snapshot { last_applied: Some(id), membership_id: Some(id), membership, records: image.to_records() }
+    }
+
     pub fn of(snapshot: &SnapshotOf<Types, Image>) -> Snapshot {
         let SnapshotMetaOf::<Types> { last_log_id, last_membership } = &snapshot.meta;
         Snapshot {
