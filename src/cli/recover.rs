@@ -130,6 +130,9 @@ fn show_refounding(report: &Refounding, occasion: Occasion, out: &mut Output) ->
     }
     let in_sync = partitions.iter().filter(|it| it.in_sync).count();
     out.line(format_args!("{in_sync} of {} partition(s) keep a replica that was in sync.", partitions.len()))?;
+    let newest = partitions.iter().filter_map(|it| it.reach?.newest).max();
+    let newest = newest.map(|it| format!(", with records up to {}", time(it.0))).unwrap_or_default();
+    out.line(format_args!("That is as node {node} last knew it{newest}. The cluster may have run on without it."))?;
     let Some(cluster_id) = cluster_id else {
         if occasion == Occasion::LostQuorum {
             out.line("Any node that still runs with its old directory will stop when it meets this one.")?;
@@ -146,6 +149,7 @@ fn show_refounding(report: &Refounding, occasion: Occasion, out: &mut Output) ->
             "Replace node(s) {} with empty directories, and they copy their partitions.",
             ids(lost)
         ))?;
+        out.line("Until then, acks=all waits only for the surviving replicas.")?;
     }
     out.line("It serves once most of the nodes in its controller.quorum.voters run. To run alone, list only itself.")
 }
@@ -181,7 +185,7 @@ fn show_salvaged(log: &Salvaged, out: &mut Output) -> io::Result<()> {
     losses.gaps.iter().try_for_each(|gap| out.line(format_args!("  {}", describe(gap))))?;
     if !whole_elsewhere.is_empty() {
         return out.line(format_args!(
-            "  It is left alone, since node(s) {} had it in sync. Restore the file from there, or add --force.",
+            "  It is left alone, since node(s) {} had it in sync. Take the file from there, or add --force.",
             list(whole_elsewhere)
         ));
     }

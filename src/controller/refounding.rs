@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use crate::metadata::{Broker, Image, PartitionState, Reassignment, Record};
-use crate::types::{LeaderEpoch, NodeId, ProducerId};
+use crate::types::{LeaderEpoch, NodeId, ProducerId, StartId};
 
 /// Clients and replicas may have seen epochs and producer ids that the copy lacks. The new ones start beyond those.
 const SKIPPED_EPOCHS: i32 = 10_000;
@@ -34,8 +34,10 @@ pub fn refounded(before: &Image, cluster_id: &str, lost: &BTreeSet<NodeId>) -> I
     let mut image = before.clone();
     image.apply(&Record::ClusterId(cluster_id.to_owned()));
     image.apply(&Record::NextProducerId(ProducerId(before.next_producer_id().0.saturating_add(SKIPPED_PRODUCER_IDS))));
-    // Nobody connects to a fenced broker, so its old address is never used.
     for broker in before.brokers() {
+        // Its disk may be older than this metadata, and is to be used all the same.
+        image.apply(&Record::NodeStarted(broker.id, StartId(0)));
+        // Nobody connects to a fenced broker, so its old address is never used.
         image.apply(&match broker.id {
             id if lost.contains(&id) => Record::RemoveBroker(id),
             _ => Record::SetBroker(Broker { fenced: true, ..Broker::clone(broker) }),

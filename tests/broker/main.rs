@@ -17,6 +17,7 @@ mod librdkafka;
 mod lifecycle;
 mod load;
 mod produce;
+mod recover;
 mod recovery;
 mod security;
 mod server;

@@ -19,7 +19,7 @@ fn stopped(count: usize, record_bytes: usize) -> (Broker, usize) {
     (broker, record.len())
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
     fs::write(path, &bytes).unwrap();

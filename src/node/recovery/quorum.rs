@@ -122,7 +122,7 @@ impl Stopped {
         let metadata_offset = self.metadata().ok().map(|stored| stored.image.offset);
         if execute && !was_done {
             let mut files = StoredQuorum::emptied()?;
-            files.extend([(STARTS_FILE, Vec::new()), (REJOINING, cluster_id.into())]);
+            files.push((REJOINING, cluster_id.into()));
             self.dir.convert(&*self.disk, cluster_id, node, &files)?;
         }
         Ok(Rejoining { node, metadata_offset, cluster_id: cluster_id.to_owned(), is_done: execute || was_done })

@@ -123,9 +123,13 @@ impl StoredLog {
         let (snapshot, file) = (&self.evidence.snapshot, self.segment(base_offset)?);
         let (path, committed) = (self.dir.segment_file(base_offset, layout::LOG), self.committed());
         let limit = next.unwrap_or(base_offset + MAX_SEGMENT_OFFSETS);
-        let is_plausible = |header: &Header| {
+        let summary = snapshot.segment(base_offset);
+        let is_plausible = |position, header: &Header| {
             let (epoch, known) = (Some(header.leader_epoch()), snapshot.epochs.at(header.base_offset()));
-            epoch == known || (epoch > known && header.base_offset() >= snapshot.end_offset())
+            match summary.filter(|summary| position < summary.size) {
+                Some(summary) => epoch == known && header.next_offset() <= summary.end_offset,
+                None => epoch >= known && header.base_offset() >= snapshot.end_offset(),
+            }
         };
         let is_owed = |position, offset| {
             let is_committed = committed > snapshot.end() && Place { segment: base_offset, position } < committed;
@@ -146,7 +150,7 @@ impl StoredLog {
             ))
         };
 
-        let (summary, runs) = (snapshot.segment(base_offset), search::runs(&file, base_offset..limit, is_plausible)?);
+        let runs = search::runs(&file, base_offset..limit, is_plausible)?;
         let first_run = runs.first().map(|run| (run.bytes.end, run.offsets.end));
         let (mut stretches, mut position, mut offset) = (Vec::new(), 0, base_offset);
         for run in runs.into_iter().filter(|run| !run.bytes.is_empty()) {

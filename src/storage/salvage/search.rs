@@ -3,6 +3,7 @@
 //! No checksum covers a batch's offset, and a record may itself hold a batch. So a batch that lies after damage counts
 //! only if its offsets fit among the others.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
@@ -77,26 +78,48 @@ pub fn headers_of(file: &dyn File, bytes: Range<u64>, mut offset: Offset) -> io:
 }
 
 /// The runs of a segment that holds at most these offsets, in order. The first starts the file, and may be empty.
-pub fn runs(file: &dyn File, offsets: Range<Offset>, is_plausible: impl Fn(&Header) -> bool) -> io::Result<Vec<Run>> {
-    let mut last = Run::at(file, 0, offsets.start, offsets.end)?;
-    let (mut runs, unaccounted) = (vec![last.clone()], last.offsets.end..offsets.end);
-    while let Some(run) = next_run(file, &last, &unaccounted, &is_plausible)? {
-        // Of runs that claim the same offsets, the longer is believed.
-        let agreeing = runs.partition_point(|earlier| earlier.offsets.end <= run.offsets.start);
-        if runs[agreeing..].iter().map(Run::len).sum::<u64>() < run.len() {
-            runs.truncate(agreeing);
-            runs.push(run.clone());
-        }
-        last = run;
+/// `is_plausible` judges a header that was found at a position by searching.
+pub fn runs(
+    file: &dyn File,
+    offsets: Range<Offset>,
+    is_plausible: impl Fn(u64, &Header) -> bool,
+) -> io::Result<Vec<Run>> {
+    let first = Run::at(file, 0, offsets.start, offsets.end)?;
+    let (unaccounted, mut found) = (first.offsets.end..offsets.end, Vec::new());
+    while let Some(run) = next_run(file, found.last().unwrap_or(&first), &unaccounted, &is_plausible)? {
+        found.push(run);
     }
-    Ok(runs)
+    Ok([first].into_iter().chain(longest_chain(&found)).collect())
+}
+
+/// Of all choices of runs whose offsets rise, the one with the most bytes.
+fn longest_chain(runs: &[Run]) -> impl Iterator<Item = Run> {
+    // By the offset at which it ends: a chain's bytes and its last run. One that ends later is kept only if it is longer.
+    let (mut chains, mut previous) = (BTreeMap::<Offset, (u64, usize)>::new(), Vec::new());
+    for (index, run) in runs.iter().enumerate() {
+        let longest_to = |end| chains.range(..=end).next_back().map(|(_, chain)| *chain);
+        let (before, rival) = (longest_to(run.offsets.start), longest_to(run.offsets.end));
+        let bytes = before.map_or(0, |(bytes, _)| bytes) + run.len();
+        previous.push(before.map(|(_, last)| last));
+        if rival.is_none_or(|(rivals, _)| rivals < bytes) {
+            while let Some((&end, _)) = chains.range(run.offsets.end..).next().filter(|(_, later)| later.0 <= bytes) {
+                chains.remove(&end);
+            }
+            chains.insert(run.offsets.end, (bytes, index));
+        }
+    }
+    let last = chains.last_key_value().map(|(_, (_, last))| *last);
+    Vec::from_iter(std::iter::successors(last, |index| previous[*index]))
+        .into_iter()
+        .rev()
+        .map(|index| runs[index].clone())
 }
 
 fn next_run(
     file: &dyn File,
     last: &Run,
     offsets: &Range<Offset>,
-    is_plausible: impl Fn(&Header) -> bool,
+    is_plausible: impl Fn(u64, &Header) -> bool,
 ) -> io::Result<Option<Run>> {
     // Stepping from header to header never looks inside a record.
     let (mut position, mut offset) = (last.bytes.end, last.offsets.end);
@@ -108,12 +131,14 @@ fn next_run(
         }
     }
     let (damaged, size) = (last.offsets.end..offset, file.size()?);
-    for start in (last.bytes.end + 1..size).step_by(WINDOW_BYTES as usize) {
+    for start in (last.bytes.end..size).step_by(WINDOW_BYTES as usize) {
         let window = file.view(start..size.min(start + WINDOW_BYTES + HEADER_BYTES as u64 - 1), Wait::Allowed)?;
         for (position, bytes) in (start..).zip(window.windows(HEADER_BYTES)) {
             let Ok(header) = Header::parse(bytes) else { continue };
             let offset = header.base_offset();
-            if offsets.contains(&offset) && !damaged.contains(&offset) && is_plausible(&header) {
+            // Offsets are not skipped without bytes. A step back may show that `last` was the one with the wrong offset.
+            let may_follow = !damaged.contains(&offset) && (position > last.bytes.end || offset < last.offsets.end);
+            if may_follow && offsets.contains(&offset) && is_plausible(position, &header) {
                 let run = Run::at(file, position, offset, offsets.end)?;
                 if run.len() > 0 {
                     return Ok(Some(run));

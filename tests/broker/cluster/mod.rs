@@ -13,10 +13,10 @@ use crate::support::cluster::{Cluster, ids};
 use crate::support::wire::reassign_request;
 
 /// For tests that hold a node back on purpose, or that assert who leads: a stalled test machine must fence no one.
-const PATIENT: [&str; 2] = ["broker.session.timeout.ms=600000", "replica.lag.time.max.ms=600000"];
+pub const PATIENT: [&str; 2] = ["broker.session.timeout.ms=600000", "replica.lag.time.max.ms=600000"];
 
 /// Creates a topic of one partition on these replicas, led by the first.
-fn topic_on(cluster: &Cluster, name: &str, replicas: &[i32], settings: &[(&str, &str)]) {
+pub fn topic_on(cluster: &Cluster, name: &str, replicas: &[i32], settings: &[(&str, &str)]) {
     use kafka_protocol::messages::CreateTopicsRequest;
     use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
     let assignment =
