@@ -78,7 +78,7 @@ pub fn headers_of(file: &dyn File, bytes: Range<u64>, mut offset: Offset) -> io:
 }
 
 /// The runs of a segment that holds at most these offsets, in order. The first starts the file, and may be empty.
-/// `is_plausible` judges a header that was found at a position by searching.
+/// `is_plausible` judges a header at a position after the first damage.
 pub fn runs(
     file: &dyn File,
     offsets: Range<Offset>,
@@ -123,7 +123,7 @@ fn next_run(
 ) -> io::Result<Option<Run>> {
     // Stepping from header to header never looks inside a record.
     let (mut position, mut offset) = (last.bytes.end, last.offsets.end);
-    while let Some(header) = credible_header(file, position, offset)? {
+    while let Some(header) = credible_header(file, position, offset)?.filter(|it| is_plausible(position, it)) {
         (position, offset) = (position + header.size() as u64, header.next_offset());
         let run = Run::at(file, position, offset, offsets.end)?;
         if run.len() > 0 {
