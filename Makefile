@@ -1,4 +1,4 @@
-.PHONY: run test lint test-tools test-power-cut docker-test dist bench docs
+.PHONY: run test lint test-tools test-power-cut test-compat compat docker-test dist bench docs
 
 # Serves on localhost:9092. ARGS go to `ottla serve`.
 run:
@@ -22,6 +22,16 @@ test-tools:
 test-power-cut:
 	cargo test --locked --test broker -- --ignored power_cut full_disk memory_cap
 
+# Eleven clients against Ottla, and the same requests to Ottla and Apache Kafka at every version. Needs what test-tools
+# does, and unzip, go, node and python3 with venv.
+test-compat:
+	cargo test --locked --test compat -- --ignored ::quick --test-threads=1
+
+# All that docs/compatibility.md reports, against both brokers, and it rewrites that page. Wants a quiet machine.
+compat: docs
+	tests/install-tools
+	cargo test --locked --test compat -- --ignored --skip ::quick --test-threads=1 --nocapture
+
 # Builds the image and runs the compose files. Needs root, kcat, curl, java, mvn, and Debian's podman, buildah, runc,
 # netavark, aardvark-dns, iptables, podman-compose and debootstrap.
 docker-test:
@@ -40,6 +50,6 @@ dist:
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 
-# Regenerates the tables in docs/configuration.md.
+# Regenerates the tables that docs/ takes from the code.
 docs:
 	OTTLA_UPDATE_DOCS=1 cargo test --locked --lib the_reference_page_is_current

@@ -48,23 +48,29 @@ fn keepers<'a>(group: &'a Group<'_>, pool: &'a Pool) -> impl Iterator<Item = (Pa
 }
 
 /// Members give partitions up at even steps, each in its own phase, and take them in turn. So no topic gathers on one.
+/// Within a topic they keep their lowest, as with Kafka.
 fn deal(partitions: impl Iterator<Item = (Partition, Option<usize>)>, shares: &[Share], assignment: &mut Assignment) {
     let mut phases: Vec<usize> = shares.iter().enumerate().map(|(place, it)| it.owned * place / shares.len()).collect();
     let short = shares.iter().filter(|share| share.quota > share.owned);
     let mut takers: VecDeque<(usize, usize)> = short.map(|share| (share.member, share.quota - share.owned)).collect();
-    for (partition, keeper) in partitions {
-        if let Some(keeper) = keeper {
-            let (Share { member, owned, quota, .. }, phase) = (shares[keeper], &mut phases[keeper]);
+    let (partitions, mut keeps) = (Vec::from_iter(partitions), vec![0_usize; shares.len()]);
+    for topic in partitions.chunk_by(|a, b| a.0.topic == b.0.topic) {
+        for keeper in topic.iter().filter_map(|(_, keeper)| *keeper) {
+            let (Share { owned, quota, .. }, phase) = (shares[keeper], &mut phases[keeper]);
             *phase += owned.saturating_sub(quota);
-            if *phase < owned {
-                assignment.set(partition, Some(member));
+            keeps[keeper] += usize::from(*phase < owned);
+            *phase %= owned;
+        }
+        for &(partition, keeper) in topic {
+            if let Some(keeper) = keeper.filter(|keeper| keeps[*keeper] > 0) {
+                keeps[keeper] -= 1;
+                assignment.set(partition, Some(shares[keeper].member));
                 continue;
             }
-            *phase -= owned;
+            let (member, lacks) = takers.pop_front().expect("the quotas add up to the pool");
+            assignment.set(partition, Some(member));
+            takers.extend((lacks > 1).then_some((member, lacks - 1)));
         }
-        let (member, lacks) = takers.pop_front().expect("the quotas add up to the pool");
-        assignment.set(partition, Some(member));
-        takers.extend((lacks > 1).then_some((member, lacks - 1)));
     }
 }
 

@@ -58,6 +58,18 @@ fn members_are_sorted_by_instance_then_client_then_id_and_odd_claims_are_passed_
 }
 
 #[test]
+fn a_member_keeps_the_lowest_partitions_of_a_topic() {
+    let members =
+        [Member::new("a", ["t"]).owning("t", 0..3), Member::new("b", ["t"]).owning("t", 3..6), Member::new("c", ["t"])];
+    let group = Group::new([("t", 6)], members);
+    let indexes = |share: Vec<Partition>| Vec::from_iter(share.iter().map(|it| it.index));
+    assert_eq!(
+        Vec::from_iter(Sticky.assign(&group).by_member(&group).into_iter().map(indexes)),
+        [[0, 1], [3, 4], [2, 5]]
+    );
+}
+
+#[test]
 fn a_newcomer_gets_a_mix_of_topics() {
     let old = (0..8).map(|place| {
         let owned = TOPICS.map(|topic| (topic, place as u32)).into();

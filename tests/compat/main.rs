@@ -6,6 +6,6 @@ mod support;
 
 mod differential;
 mod matrix;
-#[allow(dead_code, reason = "its users follow")]
+
 mod page;
 mod suites;

@@ -5,11 +5,12 @@ use kafka_protocol::messages::{CreateAclsRequest, DescribeUserScramCredentialsRe
 use super::{execute, has, is_turned_away, look, refound, stored};
 use crate::cluster::{PATIENT, topic_on};
 use crate::recovery::copy_dir;
-use crate::security::{AUTHORIZER, READ, TOPIC, acl, any_acl, describe_acls_request, set_password_request};
+use crate::security::{READ, TOPIC, acl, any_acl, describe_acls_request, set_password_request};
 use crate::support::batches::{batch, timed};
 use crate::support::cluster::Cluster;
 use crate::support::eventually;
 use crate::support::process::{Broker, Product, files_in};
+use crate::support::security::AUTHORIZER;
 use crate::support::wire::{commit_request, metadata_request, text};
 
 const SETTINGS: [&str; 5] =

@@ -63,7 +63,7 @@ impl Masks {
 
     /// With one broker's ids in place of their names.
     pub fn for_broker(&self, side: usize, request: &Value) -> Value {
-        let id = |value: &Value| Some(self.ids.get(value.as_str()?.strip_prefix('#')?.parse::<usize>().ok()?)?);
+        let id = |value: &Value| self.ids.get(value.as_str()?.strip_prefix('#')?.parse::<usize>().ok()?);
         replaced("", request, &|_, value| id(value).map(|it| it.1[side].clone()))
     }
 

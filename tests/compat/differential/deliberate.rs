@@ -72,8 +72,9 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
             && !it.1.values.contains(&0.into())
     }),
     ("What a request repeats", |it| {
-        let counts_twice =
-            it.at("AlterClientQuotas JoinGroup", "ErrorCode ProtocolName") || it.0.answers[KAFKA] == WAITS;
+        let counts_twice = it
+            .at("AlterClientQuotas JoinGroup", "ErrorCode ProtocolName GenerationId SkipAssignment Leader")
+            || it.0.answers[KAFKA] == WAITS;
         has_repeats(&it.0.request) && (it.is_unpaired() || counts_twice)
     }),
     ("A request that is refused as a whole", |it| {
@@ -141,7 +142,9 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     ("Metadata takes ids", |it| {
         let is_by_id = |topic: &Value| topic["Name"].is_null() || topic.get("TopicId").is_some_and(|id| id != NO_ID);
         let topics = it.0.request["Topics"].as_array().map_or(&[][..], |topics| topics);
-        it.0.api == "Metadata" && topics.iter().any(is_by_id) && (it.0.version < 12 || !topics.iter().all(is_by_id))
+        it.0.api == "Metadata"
+            && topics.iter().any(is_by_id)
+            && (it.0.version < 12 || !topics.iter().all(is_by_id) || it.asks(NO_ID))
     }),
     ("A fetch returns only whole batches", |it| {
         it.at("Fetch", "AbortedTransactions[")
@@ -157,6 +160,12 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     }),
     ("One request may set a user's credentials", |it| {
         it.codes("AlterUserScramCredentials", 92, 0) && it.spoils("Mechanism")
+    }),
+    ("When a fetch session's answer is full", |it| {
+        it.at("Fetch", "Partitions[") && it.spoils("MaxBytes") && it.0.request["SessionEpoch"].as_i64() > Some(0)
+    }),
+    ("A KIP-848 member raises the epoch", |it| {
+        it.at("ConsumerGroupHeartbeat", "MemberEpoch") && it.asks("\"SubscribedTopicNames\":[]")
     }),
     ("A fetch's answer cuts", |it| it.at("Fetch", "Responses[") && it.is_unpaired() && it.asks(&"x".repeat(250))),
     ("A fetch session's deleted topic", |it| {

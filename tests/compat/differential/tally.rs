@@ -38,7 +38,7 @@ impl Exchange {
         let may_have_worked =
             |it: &Mismatch| it.path.ends_with("ErrorCode") && it.values.iter().any(|code| *code == 0 || *code == -1);
         let differs = |it: &Mismatch| {
-            ["", "GenerationId"].contains(&it.path.as_str())
+            ["", "GenerationId", "MemberEpoch"].contains(&it.path.as_str())
                 || may_have_worked(it)
                 || it.values.iter().any(|it| it.is_object())
         };
