@@ -59,12 +59,7 @@ impl Deployment {
             ]);
             secure
         }));
-        for node in &mut cluster.nodes {
-            let mut command = node.command();
-            // In so short a life, Java's optimising compiler costs Kafka more than it saves.
-            command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
-            node.spawn(command);
-        }
+        cluster.nodes.iter_mut().for_each(|node| node.spawn(node.command()));
         // On a busy machine, three of Kafka's nodes take too long to start for a single wait.
         for voter in &cluster.voters {
             eventually("the controller listens", || TcpStream::connect(voter).ok());

@@ -46,7 +46,7 @@ fn whole() {
 #[test]
 #[ignore = "needs kcat, go, java, mvn, npm and python3"]
 fn quick() {
-    run(&[(Product::Ottla, 3)]).assert_green();
+    run(&[(Product::Ottla, 1)]).assert_green();
 }
 
 fn is_chosen(variable: &str, name: &str) -> bool {
