@@ -89,14 +89,14 @@ fn a_partition_is_granted_only_once_it_is_given_up_and_waiting_members_hurry() {
     assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(500), 2, vec![0, 1, 2, 3]));
     let mut b = sim.consumer("b");
     sim.pass(1);
-    assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(50), 2, vec![0, 2]));
+    assert_eq!((sim.beat(&mut a), a.epoch, a.indexes()), (Ok(50), 2, vec![0, 1]));
     assert_eq!((sim.beat(&mut b), b.epoch, b.indexes(), sim.summary().1), (Ok(50), 3, vec![], State::Reconciling));
     sim.pass(1);
     assert_eq!((sim.beat(&mut a), a.epoch), (Ok(500), 3));
-    assert_eq!((sim.beat(&mut b), b.indexes(), sim.summary().1), (Ok(500), vec![1, 3], State::Stable));
+    assert_eq!((sim.beat(&mut b), b.indexes(), sim.summary().1), (Ok(500), vec![2, 3], State::Stable));
     assert_eq!(
         sim.last_rebalance().to_string(),
-        r#"rebalanced to generation 3 with 2 member(s) in 2000 ms: "c-b" joined; waited 2000 ms for "c-a"; moved 2 partition(s): "t" [1 3] from "c-a" to "c-b""#
+        r#"rebalanced to generation 3 with 2 member(s) in 2000 ms: "c-b" joined; waited 2000 ms for "c-a"; moved 2 partition(s): "t" [2 3] from "c-a" to "c-b""#
     );
     let written = sim.log.len();
     sim.settle([&mut a, &mut b]);
@@ -146,7 +146,7 @@ fn a_commit_needs_an_epoch_in_which_the_member_had_the_partition() {
     let mut sim = Sim::with(&[]);
     let (mut a, mut b) = (sim.consumer("a"), sim.consumer("b"));
     let (early_a, early_b) = (a.clone(), b.clone());
-    assert_eq!(sim.settle([&mut a, &mut b]), [[0, 2], [1, 3]]);
+    assert_eq!(sim.settle([&mut a, &mut b]), [[0, 1], [2, 3]]);
     assert_eq!(sim.commit(early_a.caller(), 1), Ok(()));
     sim.beat(&mut Consumer { epoch: -1, ..a.clone() }).unwrap();
     sim.settle([&mut b]);
@@ -268,11 +268,11 @@ fn a_classic_group_migrates_member_by_member_and_back() {
     sim.restart();
     assert_eq!(sim.heartbeat(&a), Err(GroupError::RebalanceInProgress));
     let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[0, 1, 2]));
-    assert_eq!((sim.synced_share(&a), sim.beat(&mut new), new.indexes()), (vec![0, 2], Ok(50), vec![]));
-    let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[0, 2]));
+    assert_eq!((sim.synced_share(&a), sim.beat(&mut new), new.indexes()), (vec![0, 1], Ok(50), vec![]));
+    let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[0, 1]));
     assert_eq!(
         (sim.synced_share(&a), sim.heartbeat(&a), sim.beat(&mut new), new.indexes()),
-        (vec![0, 2], Ok(()), Ok(500), vec![1])
+        (vec![0, 1], Ok(()), Ok(500), vec![2])
     );
 
     let mut upgraded = sim.enter(Consumer { instance_id: Some("static1"), ..Consumer::new("upgraded") });
@@ -282,7 +282,7 @@ fn a_classic_group_migrates_member_by_member_and_back() {
     sim.restart();
     assert_eq!(sim.summary(), ("classic", State::PreparingRebalance));
     assert_eq!((sim.heartbeat(&a), sim.commit(caller(&a), 2)), (Err(GroupError::RebalanceInProgress), Ok(())));
-    let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[0, 2]));
+    let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[0, 1]));
     sim.share(&a, &[&[0, 1, 2, 3]]);
     sim.compact();
     sim.restart();
