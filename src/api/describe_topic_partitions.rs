@@ -50,6 +50,9 @@ pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) ->
             response.topics.push(answer.with_error_code(Code::InvalidRequest.code()));
             continue;
         }
+        if room == 0 {
+            return response.with_next_cursor(Some(Cursor::default().with_topic_name(text(name))));
+        }
         let answer = answer.with_topic_authorized_operations(call.operations(true, ResourceType::Topic, name));
         let Some(topic) = hosted.image.topic_named(name) else {
             response
@@ -72,10 +75,8 @@ pub async fn handle(call: &Call<'_>, request: DescribeTopicPartitionsRequest) ->
                 .with_last_known_elr(Some(broker_ids(&state.last_known)))
                 .with_offline_replicas(offline)
         });
-        if room > 0 {
-            let answer = answer.with_topic_id(topic.id.0).with_is_internal(is_internal_topic(name));
-            response.topics.push(answer.with_partitions(partitions.collect()));
-        }
+        let answer = answer.with_topic_id(topic.id.0).with_is_internal(is_internal_topic(name));
+        response.topics.push(answer.with_partitions(partitions.collect()));
         if end < topic.partitions.len() {
             return response.with_next_cursor(Some(
                 Cursor::default().with_topic_name(text(name)).with_partition_index(end as i32),

@@ -47,6 +47,11 @@ fn odd_topics_and_settings_get_kafkas_codes() {
         assert_eq!(error(client.call(&request, 1).responses[0].error_code), expected, "{request:?}");
     }
 
+    let names = ["t", "u"].map(|name| describe_topic_partitions_request::TopicRequest::default().with_name(text(name)));
+    let page = client
+        .call(&DescribeTopicPartitionsRequest::default().with_topics(names.into()).with_response_partition_limit(1), 0);
+    assert_eq!((page.topics.len(), page.next_cursor.map(|it| it.topic_name)), (1, Some(text("u"))));
+
     let elected = client.call(&elect_request("t", 0, false).with_election_type(5), 2);
     assert_eq!(error(elected.replica_election_results[0].partition_result[0].error_code), "InvalidRequest");
     let mut quorum = describe_quorum_request();

@@ -1,6 +1,6 @@
 //! The differences that Ottla means to have, each by the words that start its row in `docs/compatibility.md`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::compare::{KAFKA, Mismatch, OTTLA, errors, has_repeats};
 use super::schema::NO_ID;
@@ -56,8 +56,7 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     ("Where Kafka gives `UNKNOWN_SERVER_ERROR`", |it| {
         let has_failed = it.0.answers[KAFKA] == CLOSED || errors(&it.0.answers[KAFKA]).contains(&-1);
         let is_ignored = NEVER_ANSWERED.contains(&it.0.api) && it.0.answers[KAFKA] == WAITS;
-        let loses_its_place =
-            it.0.api == "DescribeTopicPartitions" && (it.asks(&i32::MAX.to_string()) || it.asks("\"Name\":\"\""));
+        let loses_its_place = it.0.api == "DescribeTopicPartitions" && it.asks(&i32::MAX.to_string());
         (has_failed && (!errors(&it.0.answers[OTTLA]).is_empty() || it.spoils("MaxBytes PartitionMaxBytes SessionId")))
             || loses_its_place
             || is_ignored
@@ -128,7 +127,11 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     }),
     ("A KIP-848 member may commit", |it| it.codes("OffsetCommit", 35, 0)),
     ("A topic that a request names without partitions", |it| {
-        it.is_unpaired() && it.asks("[]") && it.1.values.iter().any(|item| item.to_string().contains(":[]"))
+        let is_bare = |item: &Value| {
+            item.as_object()
+                .is_some_and(|it| it.iter().any(|(name, list)| name.contains("Partition") && *list == json!([])))
+        };
+        it.is_unpaired() && it.asks("[]") && it.0.spoilt.is_some() && it.1.values.iter().any(is_bare)
     }),
     ("Some defaults differ", |it| {
         it.at("CreateTopics DescribeConfigs", "[max.decompressed.message.bytes]")

@@ -12,9 +12,10 @@ mod side;
 mod stories;
 mod tally;
 
-use std::env;
 use std::ops::Range;
+use std::{env, iter, thread};
 
+use parking_lot::Mutex;
 use serde_json::json;
 
 use self::compare::OTTLA;
@@ -40,31 +41,30 @@ fn offered(ottla: &mut Side, apis: &[schema::Api]) -> Versions {
     versions.collect()
 }
 
-/// Tells the stories at every version, then spoilt with each seed. Fails on any difference that is not deliberate.
-fn tell(story: &str, seeds: Range<u64>) -> (Tally, Versions) {
+/// Tells the stories at every version if the seeds start at 0, and spoilt with each seed. Fails on any difference that
+/// is not deliberate. A pair of brokers is mostly waited for, so several share the work.
+fn tell(story: &str, seeds: Range<u64>, pairs: usize) -> (Tally, Versions) {
     let apis = schema::load().leak();
-    let mut sides = [Product::Kafka, Product::Ottla].map(|product| Side::launch(product, apis));
-    sides.iter_mut().for_each(Side::prepare);
-    let (offered, mut tally, mut cut_short) = (offered(&mut sides[OTTLA], apis), Tally::default(), Vec::new());
-    let most_versions = offered.values().map(ExactSizeIterator::len).max().unwrap() as u64;
-    for telling in (0..most_versions)
-        .filter(|_| seeds.start == 0)
-        .map(Telling::Plain)
-        .collect::<Vec<_>>()
-        .into_iter()
-        .chain(seeds.map(Telling::Spoilt))
-    {
-        for (index, (name, story)) in STORIES.iter().enumerate().filter(|(_, (name, _))| name.contains(story)) {
-            let mut run = Run::new(&mut sides, &mut tally, &offered, index, telling);
-            story(&mut run);
-            let is_plain = run.is_plain();
-            cut_short.extend((!run.end() && is_plain).then(|| format!("{name} {telling:?}")));
+    let launch = |_| [Product::Kafka, Product::Ottla].map(|product| Side::launch(product, apis));
+    let mut pairs = Vec::from_iter((0..pairs).map(launch));
+    pairs.iter_mut().flatten().for_each(Side::prepare);
+    let (offered, tally, cut_short) = (offered(&mut pairs[0][OTTLA], apis), Mutex::default(), Mutex::new(Vec::new()));
+    let plain = if seeds.start == 0 { offered.values().map(ExactSizeIterator::len).max().unwrap() } else { 0 };
+    let tellings = Mutex::new((0..plain as u64).map(Telling::Plain).chain(seeds.map(Telling::Spoilt)));
+    let work = |sides: &mut [Side; 2]| {
+        for telling in iter::from_fn(|| tellings.lock().next()) {
+            for (index, (name, story)) in STORIES.iter().enumerate().filter(|(_, (name, _))| name.contains(story)) {
+                let mut run = Run::new(sides, &tally, &offered, index, telling);
+                story(&mut run);
+                let is_plain = run.is_plain();
+                let is_cut_short = !run.end() && is_plain;
+                cut_short.lock().extend(is_cut_short.then(|| format!("{name} {telling:?}")));
+            }
         }
-    }
-    println!("{} requests, {} refused, {} with a difference", tally.requests, tally.refused, tally.differing);
-
-    // Without the brokers' logs, which a panic would print.
-    drop(sides);
+    };
+    // The brokers are stopped before a panic would print their logs.
+    thread::scope(|scope| pairs.into_iter().for_each(|mut sides| _ = scope.spawn(move || work(&mut sides))));
+    let (tally, cut_short) = (tally.into_inner(), cut_short.into_inner());
     assert!(tally.unexplained.is_empty(), "{} kinds of difference are not deliberate", tally.unexplained.len());
     assert!(cut_short.is_empty(), "these ended early: {cut_short:?}");
     assert_eq!(tally.never_compared(&offered).into_iter().filter(|_| story.is_empty()).collect::<Vec<_>>(), []);
@@ -74,7 +74,7 @@ fn tell(story: &str, seeds: Range<u64>) -> (Tally, Versions) {
 #[test]
 #[ignore = "needs Apache Kafka"]
 fn quick() {
-    tell("", 0..0);
+    tell("", 0..0, 1);
 }
 
 #[test]
@@ -83,12 +83,10 @@ fn whole() {
     let (story, seeds) = (env::var("OTTLA_STORY").ok(), env::var("OTTLA_SEEDS").ok());
     let range = seeds.as_ref().map(|text| text.split_once("..").expect("a range, such as 0..100"));
     let range = range.map_or(SEEDS, |(first, end)| first.parse().unwrap()..end.parse().unwrap());
-    let (tally, offered) = tell(story.as_deref().unwrap_or(""), range);
+    let (tally, offered) = tell(story.as_deref().unwrap_or(""), range, 4);
     if story.is_some() || seeds.is_some() {
         return;
     }
-    let outdated = Vec::from_iter(DELIBERATE.iter().map(|(row, _)| row).filter(|row| !tally.met.contains(*row)));
-    assert!(outdated.is_empty(), "these differences were not met: {outdated:?}");
     let rows = [
         (
             "Requests and versions",
@@ -105,4 +103,6 @@ fn whole() {
     ];
     let rows = String::from_iter(rows.map(|(what, count)| format!("| {what} | {count} |\n")));
     crate::page::write("differential test", &format!("| Compared | Count |\n|---|--:|\n{rows}"));
+    let outdated = Vec::from_iter(DELIBERATE.iter().map(|(row, _)| row).filter(|row| !tally.met.contains(*row)));
+    assert!(outdated.is_empty(), "these differences were not met: {outdated:?}");
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::panic::Location;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::compare::{KAFKA, Masks, OTTLA, OWN_NAMES, errors};
@@ -20,6 +22,8 @@ use crate::support::wire::Connection;
 /// A spoilt request may start a rebalance that nobody finishes, and Kafka never answers some. The run ends there.
 const PATIENCE_WHEN_SPOILT: Duration = Duration::from_secs(3);
 
+static RUNS: AtomicU64 = AtomicU64::new(0);
+
 pub type Versions = BTreeMap<String, RangeInclusive<i16>>;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +36,7 @@ pub enum Telling {
 
 pub struct Run<'a> {
     sides: &'a mut [Side; 2],
-    tally: &'a mut Tally,
+    tally: &'a Mutex<Tally>,
     offered: &'a Versions,
     telling: Telling,
     prefix: String,
@@ -59,13 +63,13 @@ pub struct Pending {
 impl<'a> Run<'a> {
     pub fn new(
         sides: &'a mut [Side; 2],
-        tally: &'a mut Tally,
+        tally: &'a Mutex<Tally>,
         offered: &'a Versions,
         story: usize,
         telling: Telling,
     ) -> Run<'a> {
         let (prefix, Telling::Plain(seed) | Telling::Spoilt(seed)) =
-            (format!("{OWN_NAMES}{}-", tally.next_run()), telling);
+            (format!("{OWN_NAMES}{}-", RUNS.fetch_add(1, Ordering::Relaxed)), telling);
         let (masks, mut mutator) = (Masks::new(&prefix, now_ms()), Mutator::new(seed << 8 | story as u64, &prefix));
         let mut choose = |range: &RangeInclusive<i16>| match telling {
             Telling::Plain(below) => range.end() - (below % range.len() as u64) as i16,
@@ -207,7 +211,7 @@ impl<'a> Run<'a> {
 
     fn judge(&mut self, exchange: Option<Exchange>) -> Value {
         let Some(exchange) = exchange else { return Value::Null };
-        self.is_over |= !self.tally.add(&exchange) && !self.is_plain();
+        self.is_over |= !self.tally.lock().add(&exchange) && !self.is_plain();
         self.masks.named(KAFKA, &exchange.answers[KAFKA])
     }
 

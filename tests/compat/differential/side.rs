@@ -35,7 +35,7 @@ const SETTINGS: &str = "offsets.topic.num.partitions=2\ntransaction.state.log.nu
     group.consumer.heartbeat.interval.ms=5000";
 /// Kafka then has nothing on a timer or in the background that an answer depends on.
 const PROMPT_KAFKA: &str = "controller.quorum.append.linger.ms=0\ngroup.coordinator.append.linger.ms=0\n\
-    group.consumer.assignment.interval.ms=0\ngroup.consumer.assignor.offload.enable=false";
+    connection.failed.authentication.delay.ms=0\ngroup.consumer.assignment.interval.ms=0\ngroup.consumer.assignor.offload.enable=false";
 
 pub struct Side {
     broker: Broker,
@@ -64,8 +64,8 @@ impl Side {
             ("FindCoordinator", 3, json!({"Key": "any"})),
             ("FindCoordinator", 3, json!({"Key": "any", "KeyType": 1})),
             ("DescribeGroups", 5, json!({"Groups": ["0", "1"]})),
-            ("InitProducerId", 4, json!({"TransactionalId": "run-0", "TransactionTimeoutMs": 1000})),
-            ("InitProducerId", 4, json!({"TransactionalId": "run-1", "TransactionTimeoutMs": 1000})),
+            ("InitProducerId", 4, json!({"TransactionalId": "run-first", "TransactionTimeoutMs": 1000})),
+            ("InitProducerId", 4, json!({"TransactionalId": "run-first1", "TransactionTimeoutMs": 1000})),
         ];
         for (api, version, request) in requests {
             assert!(self.until(api, version, &request, PATIENCE, |it| errors(it).is_empty()), "{api} keeps failing");

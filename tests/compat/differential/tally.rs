@@ -7,7 +7,7 @@ use std::panic::Location;
 
 use serde_json::Value;
 
-use super::compare::{KAFKA, Mismatch, errors, has_repeats};
+use super::compare::{KAFKA, Mismatch, OTTLA, errors, has_repeats};
 use super::deliberate::{Case, DELIBERATE};
 use super::run::Versions;
 
@@ -44,13 +44,13 @@ impl Exchange {
         };
         // Both create a topic that Metadata asks for, whatever they answer.
         let is_alike = self.is_read_only() || (self.api == "Metadata" && self.spoilt.is_none());
+        let stores_twice =
+            self.api == "Produce" && has_repeats(&self.request) && errors(&self.answers[OTTLA]).is_empty();
         // Kafka matches a pattern in the background, and assigns in the order of ids that it makes up.
         let is_random =
             |field: &str| field == "SubscribedTopicRegex" || (field == "MemberId" && self.request[field] == "");
         let is_random = self.spoilt.as_deref().is_some_and(is_random) && errors(&self.answers[KAFKA]).is_empty();
-        is_random
-            || (self.api == "Produce" && has_repeats(&self.request))
-            || (!is_alike && self.mismatches.iter().any(differs))
+        is_random || stores_twice || (!is_alike && self.mismatches.iter().any(differs))
     }
 }
 
@@ -64,7 +64,6 @@ impl fmt::Display for Exchange {
 
 #[derive(Default)]
 pub struct Tally {
-    runs: u64,
     pub requests: u64,
     /// By Kafka, in whole or in part.
     pub refused: u64,
@@ -79,15 +78,10 @@ pub struct Tally {
 }
 
 fn brief(value: &Value, limit: usize) -> String {
-    value.to_string().replace(&"x".repeat(20), "").replace('"', "").chars().take(limit).collect()
+    value.to_string().replace(&"x".repeat(130), "x..").replace('"', "").chars().take(limit).collect()
 }
 
 impl Tally {
-    pub fn next_run(&mut self) -> u64 {
-        self.runs += 1;
-        self.runs
-    }
-
     /// Returns false for a difference that is not deliberate. The first of each kind is printed.
     pub fn add(&mut self, exchange: &Exchange) -> bool {
         let (Exchange { api, version, answers, mismatches, history, .. }, mut is_explained) = (exchange, true);
