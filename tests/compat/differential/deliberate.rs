@@ -1,6 +1,6 @@
 //! The differences that Ottla means to have, each by the words that start its row in `docs/compatibility.md`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::compare::{KAFKA, Mismatch, OTTLA, errors, has_repeats};
 use super::schema::NO_ID;
@@ -127,10 +127,9 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
     }),
     ("A KIP-848 member may commit", |it| it.codes("OffsetCommit", 35, 0)),
     ("A topic that a request names without partitions", |it| {
-        let is_bare = |item: &Value| {
-            item.as_object()
-                .is_some_and(|it| it.iter().any(|(name, list)| name.contains("Partition") && *list == json!([])))
-        };
+        let lists =
+            ["Topics", "TopicResults", "Partitions", "PartitionResponses", "PartitionResult", "ResultsByPartition"];
+        let is_bare = |item: &Value| lists.iter().any(|name| item.to_string().contains(&format!("\"{name}\":[]")));
         it.is_unpaired() && it.asks("[]") && it.0.spoilt.is_some() && it.1.values.iter().any(is_bare)
     }),
     ("Some defaults differ", |it| {

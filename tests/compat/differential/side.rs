@@ -59,7 +59,13 @@ impl Side {
             json!({"ResourceType": resource, "ResourceName": OWN_NAMES, "ResourcePatternType": 4, "Host": "*",
                 "Principal": format!("User:{OBSERVER}"), "Operation": 8, "PermissionType": 3})
         });
+        // Kafka loses a new user if the same request deletes the mechanism's last.
+        let lasting = [1, 2].map(|mechanism| {
+            json!({"Name": format!("{OWN_NAMES}lasting{mechanism}"), "Mechanism": mechanism, "Iterations": 4096,
+                "Salt": "salt", "SaltedPassword": "password"})
+        });
         let requests = [
+            ("AlterUserScramCredentials", 0, json!({"Upsertions": lasting})),
             ("CreateAcls", 3, json!({"Creations": describing})),
             ("FindCoordinator", 3, json!({"Key": "any"})),
             ("FindCoordinator", 3, json!({"Key": "any", "KeyType": 1})),
