@@ -40,7 +40,7 @@ impl Exchange {
         let differs = |it: &Mismatch| {
             ["", "GenerationId", "MemberEpoch"].contains(&it.path.as_str())
                 || may_have_worked(it)
-                || it.values.iter().any(|it| it.is_object())
+                || (it.path != "Assignment" && it.values.iter().any(Value::is_object))
         };
         // Both create a topic that Metadata asks for, whatever they answer.
         let is_alike = self.is_read_only() || (self.api == "Metadata" && self.spoilt.is_none());
