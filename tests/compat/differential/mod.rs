@@ -65,8 +65,8 @@ fn tell(story: &str, seeds: Range<u64>, pairs: usize) -> (Tally, Versions) {
     // The brokers are stopped before a panic would print their logs.
     thread::scope(|scope| pairs.into_iter().for_each(|mut sides| _ = scope.spawn(move || work(&mut sides))));
     let (tally, cut_short) = (tally.into_inner(), cut_short.into_inner());
-    assert!(tally.unexplained.is_empty(), "{} kinds of difference are not deliberate", tally.unexplained.len());
     assert!(cut_short.is_empty(), "these ended early: {cut_short:?}");
+    assert!(tally.unexplained.is_empty(), "{} kinds of difference are not deliberate", tally.unexplained.len());
     assert_eq!(tally.never_compared(&offered).into_iter().filter(|_| story.is_empty()).collect::<Vec<_>>(), []);
     (tally, offered)
 }
