@@ -122,12 +122,6 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
             || (it.1.values == ["Reconciling", "Stable"] && is_away)
             || (it.codes("Heartbeat", 0, 27) && it.0.step.file().ends_with("consumer_groups.rs"))
     }),
-    ("A KIP-848 group is `Reconciling`", |it| {
-        let members = it.0.answers[KAFKA]["Groups"][0]["Members"].as_array();
-        let lacks_its_target =
-            members.is_none_or(|all| all.iter().any(|it| it["Assignment"] != it["TargetAssignment"]));
-        it.1.values == ["Stable", "Reconciling"] && it.0.history.contains(" InstanceId: ") && lacks_its_target
-    }),
     ("A KIP-848 member may repeat the epoch", |it| {
         it.spoils("MemberEpoch") && it.codes("ConsumerGroupHeartbeat", 0, 110)
     }),

@@ -46,9 +46,12 @@ impl Exchange {
         let is_alike = self.is_read_only() || (self.api == "Metadata" && self.spoilt.is_none());
         let stores_twice =
             self.api == "Produce" && has_repeats(&self.request) && errors(&self.answers[OTTLA]).is_empty();
-        // Kafka matches a pattern in the background, and assigns in the order of ids that it makes up.
-        let is_random =
-            |field: &str| field == "SubscribedTopicRegex" || (field == "MemberId" && self.request[field] == "");
+        // Kafka matches a pattern in the background, assigns in the order of ids that it makes up, and forgets the
+        // target of a member whose instance id changes.
+        let is_random = |field: &str| {
+            ["SubscribedTopicRegex", "InstanceId"].contains(&field)
+                || (field == "MemberId" && self.request[field] == "")
+        };
         let is_random = self.spoilt.as_deref().is_some_and(is_random) && errors(&self.answers[KAFKA]).is_empty();
         is_random || stores_twice || (!is_alike && self.mismatches.iter().any(differs))
     }

@@ -76,7 +76,11 @@ pub fn rebalancing(run: &mut Run<'_>) {
         second.beat(run);
     }
     for request in outdated.into_iter().chain([second.commit(&topic, 1)]) {
-        run.ask("OffsetCommit", request);
+        // Kafka refuses older versions, which would end the story.
+        match run.is_plain() {
+            true => run.ask_exactly("OffsetCommit", run.version("OffsetCommit").max(9), request),
+            false => run.ask("OffsetCommit", request),
+        };
     }
     for epoch in [first.state["MemberEpoch"].clone(), json!(1)] {
         let mut request = topic.fetch_offsets(&group);
