@@ -175,7 +175,8 @@ fn a_brokers_defaults_for_topics_change_while_it_runs() {
     ];
     for (name, key, value, cause) in refusals {
         let answer = alter(&broker, name, key, 0, value);
-        assert!(answer.starts_with("InvalidConfig") && answer.contains(cause), "{answer}");
+        let code = if key == "node.id" { "InvalidRequest" } else { "InvalidConfig" };
+        assert!(answer.starts_with(code) && answer.contains(cause), "{answer}");
     }
 }
 

@@ -108,10 +108,9 @@ fn partitions_are_described_in_pages_with_their_eligible_leaders() {
     );
     assert_eq!((topics[1].partitions.len(), next), (1, Some(("b".to_owned(), 1))));
     let (topics, next) = page(&["c", "b", "a"], Some(("b", 1)));
-    assert_eq!(
-        (topics[0].partitions[1].partition_index, error(topics[1].error_code), next),
-        (2, "UnknownTopicOrPartition".to_owned(), None)
-    );
+    assert_eq!((topics[0].partitions[1].partition_index, next), (2, Some(("c".to_owned(), 0))));
+    let (topics, next) = page(&["c", "b", "a"], Some(("c", 0)));
+    assert_eq!((error(topics[0].error_code), next), ("UnknownTopicOrPartition".to_owned(), None));
 }
 
 #[test]
