@@ -5,6 +5,7 @@ use std::time::Instant;
 use kafka_protocol::messages::DescribeLogDirsRequest;
 
 use crate::measure::{Plan, median};
+use crate::report::{Report, gain, row};
 use crate::support::batches::{keyed, keyed_at, now_ms};
 use crate::support::eventually;
 use crate::support::process::{Broker, Product};
@@ -14,9 +15,15 @@ const KEYS: usize = 500_000;
 const ROUNDS: usize = 8;
 const BATCH: usize = 1000;
 
+pub fn measure(plan: &Plan) -> Report {
+    plan.compare(|product| {
+        vec![row("Compaction", "500,000 keys", [(gain("MiB of new log a second"), rate(product, plan))])]
+    })
+}
+
 /// The median MiB of dirty log a second, from the change of `cleanup.policy` until the log has shrunk. The first run
 /// warms the JVM up.
-pub fn measure(product: Product, plan: &Plan) -> f64 {
+fn rate(product: Product, plan: &Plan) -> f64 {
     let broker = Broker::prepare(product, &["log.cleaner.backoff.ms=20", "log.initial.task.delay.ms=0"]).started();
     let (client, mut keys) = (&mut broker.connect(), Vec::from_iter(0..KEYS));
     fastrand::Rng::with_seed(1).shuffle(&mut keys);

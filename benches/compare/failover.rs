@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::protocol::Request;
 
-use crate::measure::{Plan, median};
+use crate::measure::{Plan, create_wide_topic, median};
+use crate::report::{Report, cost, row};
 use crate::support::cluster::Cluster;
 use crate::support::process::Product;
 use crate::support::wire::{BY_NAME, Connection, metadata_request, produce_request};
@@ -25,29 +26,49 @@ enum Fault {
     Roll,
 }
 
-pub struct Case {
-    /// The argument that selects it.
-    pub group: &'static str,
-    pub name: &'static str,
+struct Case {
+    name: &'static str,
     fault: Fault,
     hits_controller: bool,
     partitions: i32,
 }
 
-const BROKER: Case =
-    Case { group: "failover", name: "kill -9 on a broker", fault: Fault::Kill, hits_controller: false, partitions: 30 };
-const MANY: Case =
-    Case { group: "failover-10k", name: "kill -9 on a broker, 10,000 partitions", partitions: 10_000, ..BROKER };
+const BROKER: Case = Case { name: "kill -9 on a broker", fault: Fault::Kill, hits_controller: false, partitions: 30 };
 
-pub static CASES: [Case; 7] = [
-    BROKER,
-    Case { name: "kill -9 on the controller", hits_controller: true, ..BROKER },
-    Case { name: "freeze of a broker", fault: Fault::Freeze, ..BROKER },
-    Case { name: "freeze of the controller", fault: Fault::Freeze, hits_controller: true, ..BROKER },
-    Case { name: "rolling restart", fault: Fault::Roll, ..BROKER },
-    MANY,
-    Case { name: "kill -9 on the controller, 10,000 partitions", hits_controller: true, ..MANY },
-];
+fn measure(cases: &[Case], plan: &Plan) -> Report {
+    let mut report = Report::default();
+    for case in cases {
+        report.merge(plan.compare(|product| {
+            let pause = (cost("Longest pause of any partition, ms"), longest_pause(product, case, plan));
+            vec![row("Failover, each with its defaults", case.name, [pause])]
+        }));
+    }
+    report
+}
+
+pub fn few_partitions(plan: &Plan) -> Report {
+    let cases = [
+        BROKER,
+        Case { name: "kill -9 on the controller", hits_controller: true, ..BROKER },
+        Case { name: "freeze of a broker", fault: Fault::Freeze, ..BROKER },
+        Case { name: "freeze of the controller", fault: Fault::Freeze, hits_controller: true, ..BROKER },
+        Case { name: "rolling restart", fault: Fault::Roll, ..BROKER },
+    ];
+    measure(&cases, plan)
+}
+
+pub fn many_partitions(plan: &Plan) -> Report {
+    let cases = [
+        Case { name: "kill -9 on a broker, 10,000 partitions", partitions: 10_000, ..BROKER },
+        Case {
+            name: "kill -9 on the controller, 10,000 partitions",
+            partitions: 10_000,
+            hits_controller: true,
+            ..BROKER
+        },
+    ];
+    measure(&cases, plan)
+}
 
 /// Writes one record to every partition that one node leads, again and again.
 struct Prober<'a> {
@@ -88,12 +109,10 @@ impl Prober<'_> {
 }
 
 /// The median, in milliseconds, of the longest time between two acknowledgements of one partition.
-pub fn measure(product: Product, case: &Case, plan: &Plan) -> f64 {
+fn longest_pause(product: Product, case: &Case, plan: &Plan) -> f64 {
     // A roll also waits for leadership to come back, which Kafka would not start for five minutes.
     let mut cluster = Cluster::prepare(product, 3, &["leader.imbalance.check.interval.seconds=5"]).started();
-    // Kafka makes fewer than 10,000 at a time.
-    cluster.create_topic(TOPIC, case.partitions / 2, &[]);
-    cluster.grow_topic(TOPIC, case.partitions);
+    create_wide_topic(&cluster, TOPIC, case.partitions);
     let addresses: BTreeMap<i32, String> = cluster.ids().map(|id| (id, cluster[id].address.clone())).collect();
     let progress = Mutex::new(vec![(Instant::now(), Instant::now(), Duration::ZERO); case.partitions as usize]);
     let all_take_writes = || {

@@ -3,12 +3,12 @@
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
-use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, OffsetCommitRequest, ProduceRequest};
 
+use crate::measure::{Done, repeat, together};
 use crate::support::batches;
 use crate::support::cluster::Cluster;
 use crate::support::transactions::{NEW, Transactional};
@@ -43,7 +43,7 @@ enum Load {
 
 pub struct Workload {
     pub name: &'static str,
-    pub unit: &'static str,
+    unit: &'static str,
     /// With three, each partition has three replicas and `min.insync.replicas=2`.
     pub nodes: usize,
     load: Load,
@@ -84,13 +84,6 @@ pub static WORKLOADS: [Workload; 15] = [
     Workload { name: "bulk-tls", unit: "MiB", nodes: 1, load: Load::Produce(BULK) },
     Workload { name: "fetch-tls", unit: "MiB", nodes: 1, load: Load::Fetch },
 ];
-
-/// What one connection, or one phase, got done.
-#[derive(Default)]
-pub struct Done {
-    pub units: f64,
-    pub latencies: Vec<Duration>,
-}
 
 impl Writes {
     fn batch(&self) -> Bytes {
@@ -148,23 +141,6 @@ impl Writes {
     }
 }
 
-/// Runs `work` on a thread for each client, all starting together.
-fn together<C: Send>(clients: &mut [C], work: impl Fn(usize, &mut C) -> Done + Sync) -> Done {
-    let (start, work) = (&Barrier::new(clients.len()), &work);
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = clients
-            .iter_mut()
-            .enumerate()
-            .map(|(index, client)| scope.spawn(move || (start.wait(), work(index, client)).1))
-            .collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).fold(Done::default(), |mut all, done| {
-            all.units += done.units;
-            all.latencies.extend(done.latencies);
-            all
-        })
-    })
-}
-
 /// Checks that a fetch continues at `offset`, and returns the offset after it with its bytes of whole batches.
 fn continues(response: &FetchResponse, mut offset: i64) -> (i64, usize) {
     let (data, mut bytes) = (&response.responses[0].partitions[0], 0);
@@ -219,17 +195,20 @@ fn deliver(producer: &mut Connection, frame: &[u8], consumers: &mut [Connection]
     done
 }
 
-/// Does one unit of work after the other.
-fn repeat(end: Instant, mut work: impl FnMut()) -> Done {
-    let mut latencies = Vec::new();
-    while let Some(sent) = Some(Instant::now()).filter(|now| *now < end) {
-        work();
-        latencies.push(sent.elapsed());
-    }
-    Done { units: latencies.len() as f64, latencies }
-}
-
 impl Workload {
+    pub fn title(&self) -> String {
+        format!("{} ({})", self.name, self.unit)
+    }
+
+    /// At least what a phase writes.
+    pub fn written_bytes(&self) -> usize {
+        match self.load {
+            Load::Produce(writes) if writes.records * writes.partitions > 1 => PHASE_BYTES,
+            Load::Produce(writes) if writes.connections > 1 => 400 * MIB,
+            _ => 100 * MIB,
+        }
+    }
+
     pub fn has_tls(&self) -> bool {
         self.name.ends_with("-tls")
     }

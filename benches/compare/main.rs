@@ -1,28 +1,70 @@
 //! Runs Ottla and Apache Kafka in turn under the same load, and prints their figures with the ratios.
 //! `docs/performance.md` has the method. Linux only, since it reads `/proc`.
 
+mod assignor;
+mod chart;
+mod clients;
 mod commands;
 mod compaction;
+mod connections;
 mod failover;
 mod groups;
 mod load;
+mod logs;
 mod measure;
+mod partitions;
 mod report;
+mod start_up;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod tail;
+mod throughput;
+mod usage;
 
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use load::WORKLOADS;
 use measure::{Mode, Plan};
-use support::process::Product;
+use report::Report;
 
+type Job = fn(&Plan) -> Report;
+
+/// What there is besides the workloads.
+const JOBS: [(&str, Job); 18] = [
+    ("start-up", start_up::measure),
+    ("clients", clients::measure),
+    ("tail", tail::measure),
+    ("idle-partitions", partitions::mostly_idle),
+    ("partitions", partitions::many),
+    ("connections", connections::measure),
+    ("large-group", groups::large),
+    ("large-log", logs::large),
+    ("catch-up", logs::catch_up),
+    ("idle-cluster", partitions::idle_cluster),
+    ("joining", groups::joining),
+    ("compaction", compaction::measure),
+    ("failover", failover::few_partitions),
+    ("failover-10k", failover::many_partitions),
+    ("commands", commands::beside_kafka),
+    ("console", commands::console),
+    ("kcat", commands::beside_kcat),
+    ("sticky", assignor::measure),
+];
+
+fn names() -> impl Iterator<Item = &'static str> {
+    WORKLOADS.iter().map(|it| it.name).chain(JOBS.map(|(name, _)| name))
+}
+
+/// Prints tables, and writes figures.json and chart.svg to target/bench.
 #[derive(Parser)]
 struct Arguments {
     /// The workloads to run; all by default
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(WORKLOADS.iter().map(|it| it.name).chain(["start-up", "commands", "sticky", "joining", "compaction", "failover", "failover-10k"])))]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(names()))]
     workloads: Vec<String>,
     /// Run only this durability mode
     #[arg(long)]
@@ -30,11 +72,14 @@ struct Arguments {
     /// Leave Kafka out
     #[arg(long)]
     ottla_only: bool,
+    /// Keep the last run's figures for what this one does not measure
+    #[arg(long)]
+    keep: bool,
     /// Phases to take the median of
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     phases: u32,
     /// The longest that a phase lasts
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..))]
     phase_seconds: u64,
     /// Load that the JVM gets first; three get twice as much
     #[arg(long, default_value_t = 20)]
@@ -46,57 +91,37 @@ struct Arguments {
 
 fn main() {
     let arguments = Arguments::parse();
-    let wanted = |name: &str| arguments.workloads.is_empty() || arguments.workloads.iter().any(|it| it == name);
-    let (phase, warm_up) =
-        (Duration::from_secs(arguments.phase_seconds), Duration::from_secs(arguments.warm_up_seconds));
-    let plan = Plan { phases: arguments.phases, phase, warm_up };
-    let kafka = (!arguments.ottla_only).then_some(Product::Kafka);
-    if kafka.is_some() {
+    let plan = Plan {
+        has_kafka: !arguments.ottla_only,
+        modes: arguments.mode.map_or(Mode::ALL.into(), |only| vec![only]),
+        phases: arguments.phases,
+        phase: Duration::from_secs(arguments.phase_seconds),
+        warm_up: Duration::from_secs(arguments.warm_up_seconds),
+    };
+    if plan.has_kafka {
         let installed = std::process::Command::new(support::process::APACHE_KAFKA).arg("classpath").output().unwrap();
-        assert!(
-            installed.status.success(),
-            "installing Kafka needs java and mvn:\n{}",
-            String::from_utf8_lossy(&installed.stderr)
-        );
+        let said = String::from_utf8_lossy(&installed.stderr);
+        assert!(installed.status.success(), "installing Kafka needs java and mvn:\n{said}");
     }
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 
-    let mut rows = Vec::new();
-    // The runs of one workload are compared with each other, so they follow each other: machines drift.
-    for workload in WORKLOADS.iter().filter(|workload| wanted(workload.name)) {
-        for mode in
-            [Mode::PageCache, Mode::Disk].into_iter().filter(|mode| arguments.mode.is_none_or(|only| only == *mode))
-        {
-            eprintln!("running {} ({mode:?})", workload.name);
-            let run = |product| measure::workload(product, mode, workload, &plan);
-            rows.push(report::Row { mode, workload, kafka: kafka.map(run), ottla: run(Product::Ottla) });
-        }
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
+    fs::create_dir_all(&dir).unwrap();
+    let kept = fs::read(dir.join("figures.json")).ok().filter(|_| arguments.keep);
+    let mut report: Report = kept.map(|json| serde_json::from_slice(&json).unwrap()).unwrap_or_default();
+    for name in names().filter(|name| arguments.workloads.is_empty() || arguments.workloads.iter().any(|it| it == name))
+    {
+        eprintln!("running {name}");
+        report.merge(match WORKLOADS.iter().find(|it| it.name == name) {
+            Some(workload) => throughput::measure(workload, &plan),
+            None => JOBS.iter().find(|it| it.0 == name).unwrap().1(&plan),
+        });
+        // After each, so that a run that is cut short can be continued.
+        fs::write(dir.join("figures.json"), serde_json::to_vec_pretty(&report).unwrap()).unwrap();
     }
-    report::workloads(&rows);
-    if wanted("start-up") {
-        report::start_up(measure::start_up(Product::Ottla, &plan), kafka.map(|kafka| measure::start_up(kafka, &plan)));
+    if let Some(chart) = chart::draw(&report) {
+        fs::write(dir.join("chart.svg"), chart).unwrap();
     }
-    if wanted("commands") {
-        report::commands(commands::measure(&plan));
-    }
-    if wanted("sticky") {
-        report::sticky(groups::sticky(&plan));
-    }
-    if wanted("joining") {
-        report::joining(groups::joining(Product::Ottla, &plan), kafka.map(|kafka| groups::joining(kafka, &plan)));
-    }
-    if wanted("compaction") {
-        report::compaction(
-            compaction::measure(Product::Ottla, &plan),
-            kafka.map(|kafka| compaction::measure(kafka, &plan)),
-        );
-    }
-    let cases = failover::CASES.iter().filter(|case| wanted(case.group)).map(|case| {
-        eprintln!("running {}", case.name);
-        (
-            case.name,
-            failover::measure(Product::Ottla, case, &plan),
-            kafka.map(|kafka| failover::measure(kafka, case, &plan)),
-        )
-    });
-    report::failover(cases.collect());
+    println!("Each cell is Ottla / Kafka (how many times better Ottla is).\n{}", report.markdown());
 }

@@ -1,18 +1,21 @@
-//! Runs one broker through the phases of a workload, and reads its CPU time and memory.
+//! What all measurements share: the plan, the brokers, warming up, phases and medians.
 
-use std::fs;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
-use crate::load::Workload;
-use crate::support::certificates::Authority;
+use crate::report::{Column, Report, Row, cost, gain};
 use crate::support::cluster::Cluster;
+use crate::support::eventually;
 use crate::support::process::{Broker, Product, files_in};
-use crate::support::wire::metadata_request;
-use crate::support::{batches, eventually};
+use crate::usage::{anonymous_mb, spent};
 
-/// Linux reports CPU time in hundredths of a second.
-const TICK_SECONDS: f64 = 0.01;
+pub const SCALE: &str = "Small and large";
+pub const ONE_OFF: &str = "Jobs, small and large";
+
+pub const RATE: Column = gain("Per second");
+pub const CPU: Column = cost("Broker CPU, µs each");
+pub const MEMORY: Column = cost("Anonymous memory, MB");
+pub const TIME_MS: Column = cost("Time, ms");
+pub const CPU_MS: Column = cost("Broker CPU, ms");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
@@ -20,37 +23,75 @@ pub enum Mode {
     Disk,
 }
 
+impl Mode {
+    pub const ALL: [Mode; 2] = [Mode::PageCache, Mode::Disk];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Mode::PageCache => "Neither syncs",
+            Mode::Disk => "Both sync before they answer",
+        }
+    }
+
+    /// Each product ignores the other's setting, which states its own default.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Mode::PageCache => "log.durability=page-cache",
+            Mode::Disk => "log.flush.interval.messages=1",
+        }
+    }
+}
+
 pub struct Plan {
+    pub has_kafka: bool,
+    pub modes: Vec<Mode>,
     pub phases: u32,
     pub phase: Duration,
     pub warm_up: Duration,
 }
 
-#[derive(Clone, Copy)]
-pub struct Figures {
-    pub rate: f64,
-    pub cpu_us_per_unit: f64,
-    pub p50_us: f64,
-    pub p99_us: f64,
-    pub anonymous_mb: f64,
-}
+impl Plan {
+    /// Kafka goes first. The two follow each other closely, since machines drift.
+    pub fn compare(&self, mut measure: impl FnMut(Product) -> Vec<Row>) -> Report {
+        let kafka = if self.has_kafka { measure(Product::Kafka) } else { Vec::new() };
+        Report::of(measure(Product::Ottla), &kafka)
+    }
 
-#[derive(Clone, Copy)]
-pub struct StartUp {
-    pub first_ack_ms: f64,
-    pub idle_resident_mb: f64,
-}
+    /// Gives the brokers their load for a while. `run` takes the most time that it may use, and returns what it has.
+    /// It comes in phases, or the JVM would throw its compiled code away at the first new topic.
+    pub fn warm(&self, nodes: &[Broker], mut run: impl FnMut(Duration) -> f64) {
+        let mut left = match (nodes[0].product, nodes.len()) {
+            (Product::Ottla, _) => self.warm_up.min(Duration::from_secs(1)),
+            (Product::Kafka, 1) => self.warm_up,
+            (Product::Kafka, _) => 2 * self.warm_up,
+        };
+        while left > Duration::from_millis(100) {
+            left = left.saturating_sub(Duration::from_secs_f64(run(left.min(self.phase))));
+        }
+    }
 
-fn cpu_seconds(broker: &Broker) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", broker.pid())).unwrap();
-    let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() * TICK_SECONDS
-}
+    /// Each column's median, but the most memory.
+    pub fn medians(&self, mut phase: impl FnMut() -> Vec<(Column, f64)>) -> Vec<(Column, f64)> {
+        let runs = Vec::from_iter((0..self.phases).map(|_| phase()));
+        let summary = |(at, (column, _)): (usize, &(Column, f64))| match column.name == MEMORY.name {
+            true => (*column, runs.iter().map(|run| run[at].1).fold(0.0, f64::max)),
+            false => (*column, median(&runs, |run| run[at].1)),
+        };
+        runs[0].iter().enumerate().map(summary).collect()
+    }
 
-fn memory_mb(broker: &Broker, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()).unwrap();
-    kib.parse::<f64>().unwrap() * 1024.0 / 1e6
+    /// For a load that needs no new topic for each phase. It runs until the time that it is given.
+    pub fn steadily(
+        &self,
+        nodes: &[Broker],
+        is_warm: bool,
+        mut run: impl FnMut(Instant) -> Done,
+    ) -> Vec<(Column, f64)> {
+        if !is_warm {
+            self.warm(nodes, |time| spent(&[], || run(Instant::now() + time)).0.time);
+        }
+        self.medians(|| figures(nodes, || run(Instant::now() + self.phase)).1)
+    }
 }
 
 pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
@@ -59,90 +100,85 @@ pub fn median<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
     figures[figures.len() / 2]
 }
 
-/// Virtual machines hand free memory back to their host, and its next use is then slow. This takes it back.
-fn reclaim_memory(broker: &Broker) {
-    rustix::fs::sync();
-    let (mut file, chunk) = (tempfile::tempfile_in(broker.home.path()).unwrap(), vec![1; 4 << 20]);
-    (0..768).for_each(|_| file.write_all(&chunk).unwrap());
+/// What one connection, or one phase, got done.
+#[derive(Default)]
+pub struct Done {
+    pub units: f64,
+    pub latencies: Vec<Duration>,
 }
 
-pub fn workload(product: Product, mode: Mode, workload: &Workload, plan: &Plan) -> Figures {
-    let durability = match mode {
-        Mode::PageCache => "log.durability=page-cache",
-        Mode::Disk => "log.flush.interval.messages=1",
-    };
-    let settings = [durability, "log.segment.delete.delay.ms=1000", "log.initial.task.delay.ms=0"];
-    let mut cluster = match workload.nodes {
+impl Done {
+    pub fn and(mut self, other: Done) -> Done {
+        self.units += other.units;
+        self.latencies.extend(other.latencies);
+        self
+    }
+
+    pub fn micros_at(&mut self, quantile: f64) -> f64 {
+        let at = (self.latencies.len() as f64 * quantile) as usize;
+        self.latencies.select_nth_unstable(at).1.as_secs_f64() * 1e6
+    }
+}
+
+/// Does one unit of work after the other.
+pub fn repeat(end: Instant, mut work: impl FnMut()) -> Done {
+    let mut latencies = Vec::new();
+    while let Some(sent) = Some(Instant::now()).filter(|now| *now < end) {
+        work();
+        latencies.push(sent.elapsed());
+    }
+    Done { units: latencies.len() as f64, latencies }
+}
+
+/// Runs `work` on a thread for each client, all starting together.
+pub fn together<C: Send>(clients: &mut [C], work: impl Fn(usize, &mut C) -> Done + Sync) -> Done {
+    let (start, work) = (&std::sync::Barrier::new(clients.len()), &work);
+    std::thread::scope(|scope| {
+        let run = |(index, client)| scope.spawn(move || (start.wait(), work(index, client)).1);
+        let threads = Vec::from_iter(clients.iter_mut().enumerate().map(run));
+        threads.into_iter().map(|thread| thread.join().unwrap()).fold(Done::default(), Done::and)
+    })
+}
+
+/// One phase's seconds and figures.
+pub fn figures(nodes: &[Broker], run: impl FnOnce() -> Done) -> (f64, Vec<(Column, f64)>) {
+    let (spent, mut done) = spent(nodes, run);
+    let cells = vec![
+        (RATE, done.units / spent.time),
+        (CPU, spent.cpu * 1e6 / done.units),
+        (cost("p50, µs"), done.micros_at(0.5)),
+        (cost("p99, µs"), done.micros_at(0.99)),
+        (MEMORY, anonymous_mb(nodes)),
+    ];
+    (spent.time, cells)
+}
+
+/// Not started yet. Kafka would keep a deleted topic's files for a minute, and clean nothing for half of one.
+pub fn brokers(product: Product, count: usize, settings: &[&str]) -> Cluster {
+    let settings = [&["log.segment.delete.delay.ms=1000", "log.initial.task.delay.ms=0"], settings].concat();
+    match count {
         1 => Cluster { nodes: vec![Broker::prepare(product, &settings)], voters: Vec::new() },
-        nodes => Cluster::prepare(product, nodes, &settings),
-    };
-    let authority = Authority::new();
-    for node in cluster.nodes.iter_mut().filter(|_| workload.has_tls()) {
-        let listener =
-            "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:PLAINTEXT\ninter.broker.listener.name=PLAINTEXT";
-        node.configure(&[listener, &authority.equip(node.home.path(), "node", &[&node.address])]);
-        node.access.tls = authority.client(None);
-    }
-    let cluster = cluster.started();
-    let sum = |figure: fn(&Broker) -> f64| cluster.nodes.iter().map(figure).sum::<f64>();
-    let mut topics = (0..).map(|number| format!("load-{number}"));
-    let mut phase = |time: Duration, measured: bool| {
-        let topic = topics.next().unwrap();
-        let run = workload.prepare(&cluster, &topic);
-        if measured {
-            reclaim_memory(&cluster[1]);
-        }
-        let (started, cpu_before) = (Instant::now(), sum(cpu_seconds));
-        let mut done = run(time);
-        let (elapsed, cpu) = (started.elapsed(), sum(cpu_seconds) - cpu_before);
-        let anonymous_mb = sum(|broker| memory_mb(broker, "RssAnon:"));
-        cluster[1].connect().delete_topic(&topic);
-        eventually("the topic's files are gone", || {
-            let mut names = cluster.nodes.iter().flat_map(|broker| files_in(&broker.data));
-            names.all(|path| !path.file_name().unwrap().to_string_lossy().starts_with("load-")).then_some(())
-        });
-        done.latencies.sort();
-        let [p50_us, p99_us] =
-            [50, 99].map(|percent| done.latencies[done.latencies.len() * percent / 100].as_secs_f64() * 1e6);
-        let (rate, cpu_us_per_unit) = (done.units / elapsed.as_secs_f64(), cpu * 1e6 / done.units);
-        (elapsed, Figures { rate, cpu_us_per_unit, p50_us, p99_us, anonymous_mb })
-    };
-
-    let warm_up = plan.warm_up * if workload.nodes > 1 { 2 } else { 1 };
-    let mut left = if product == Product::Kafka { warm_up } else { warm_up.min(Duration::from_secs(1)) };
-    while left > Duration::from_millis(100) {
-        // In phases too, or the JVM would throw its compiled code away at the first new topic.
-        left = left.saturating_sub(phase(left.min(plan.phase), false).0);
-    }
-    let runs: Vec<Figures> = (0..plan.phases).map(|_| phase(plan.phase, true).1).collect();
-    Figures {
-        rate: median(&runs, |run| run.rate),
-        cpu_us_per_unit: median(&runs, |run| run.cpu_us_per_unit),
-        p50_us: median(&runs, |run| run.p50_us),
-        p99_us: median(&runs, |run| run.p99_us),
-        anonymous_mb: runs.iter().map(|run| run.anonymous_mb).fold(0.0, f64::max),
+        _ => Cluster::prepare(product, count, &settings),
     }
 }
 
-/// From launch on an empty directory, with default durability, to the first acknowledged record.
-pub fn start_up(product: Product, plan: &Plan) -> StartUp {
-    let run = |_| {
-        rustix::fs::sync();
-        let broker = Broker::prepare(product, &[]);
-        let launched = Instant::now();
-        let broker = broker.started();
-        let mut client = broker.connect();
-        eventually("a record is acknowledged", || {
-            client.call(&metadata_request(&["first"], true), 12);
-            (client.produce("first", 0, batches::batch(["hello"])).error_code == 0).then_some(())
-        });
-        let first_ack_ms = launched.elapsed().as_secs_f64() * 1e3;
-        std::thread::sleep(Duration::from_secs(2));
-        StartUp { first_ack_ms, idle_resident_mb: memory_mb(&broker, "VmRSS:") }
-    };
-    let runs: Vec<StartUp> = (0..plan.phases).map(run).collect();
-    StartUp {
-        first_ack_ms: median(&runs, |run| run.first_ack_ms),
-        idle_resident_mb: median(&runs, |run| run.idle_resident_mb),
-    }
+pub fn delete_topic(cluster: &Cluster, topic: &str) {
+    cluster[1].connect().delete_topic(topic);
+    await_removal(cluster, topic);
+}
+
+/// Waits until no directory's name is `stem`, a hyphen and more.
+pub fn await_removal(cluster: &Cluster, stem: &str) {
+    let prefix = format!("{stem}-");
+    eventually("the topic's files are gone", || {
+        let mut paths = cluster.nodes.iter().flat_map(|broker| files_in(&broker.data));
+        paths.all(|path| !path.file_name().unwrap().to_string_lossy().starts_with(&prefix)).then_some(())
+    });
+}
+
+/// Kafka makes fewer than 10,000 partitions at a time. Returns once the last is led.
+pub fn create_wide_topic(cluster: &Cluster, topic: &str, partitions: i32) {
+    cluster.create_topic(topic, partitions / 2, &[]);
+    cluster.grow_topic(topic, partitions);
+    drop(cluster.leader(topic, partitions - 1));
 }

@@ -1,18 +1,59 @@
-//! Prints the figures as Markdown tables. Each ratio is above 1 where Ottla is better.
+//! The figures of a run, as Markdown tables and as JSON. Each ratio is above 1 where Ottla is better.
 
-use crate::load::Workload;
-use crate::measure::{Figures, Mode, StartUp};
+use serde::{Deserialize, Serialize};
 
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub name: &'static str,
+    more_is_better: bool,
+}
+
+pub const fn gain(name: &'static str) -> Column {
+    Column { name, more_is_better: true }
+}
+
+pub const fn cost(name: &'static str) -> Column {
+    Column { name, more_is_better: false }
+}
+
+/// What one product got in one row of a table.
 pub struct Row {
-    pub mode: Mode,
-    pub workload: &'static Workload,
-    pub ottla: Figures,
-    pub kafka: Option<Figures>,
+    pub table: &'static str,
+    pub name: String,
+    pub cells: Vec<(Column, f64)>,
+}
+
+pub fn row(table: &'static str, name: impl Into<String>, cells: impl Into<Vec<(Column, f64)>>) -> Row {
+    Row { table, name: name.into(), cells: cells.into() }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Figure {
+    pub table: String,
+    pub row: String,
+    pub column: String,
+    pub more_is_better: bool,
+    pub ottla: f64,
+    /// Kafka's, unless the table names another program.
+    pub other: Option<f64>,
+}
+
+impl Figure {
+    pub fn ratio(&self) -> Option<f64> {
+        self.other.map(|other| if self.more_is_better { self.ottla / other } else { other / self.ottla })
+    }
+
+    fn text(&self) -> String {
+        match self.other.zip(self.ratio()) {
+            Some((other, ratio)) => format!("{} / {} ({}x)", number(self.ottla), number(other), number(ratio)),
+            None => number(self.ottla),
+        }
+    }
 }
 
 /// Three significant digits.
-fn number(value: f64) -> String {
-    let magnitude = if value > 0.0 { value.log10().floor() as i32 } else { 0 };
+pub fn number(value: f64) -> String {
+    let magnitude = if value > 0.0 { value.log10().floor() as i32 } else { 2 };
     if magnitude < 3 {
         return format!("{value:.*}", (2 - magnitude) as usize);
     }
@@ -21,83 +62,63 @@ fn number(value: f64) -> String {
     digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
 }
 
-fn compare(ottla: f64, kafka: Option<f64>, more_is_better: bool) -> String {
-    let Some(kafka) = kafka else { return number(ottla) };
-    let ratio = if more_is_better { ottla / kafka } else { kafka / ottla };
-    format!("{} / {} ({}x)", number(ottla), number(kafka), number(ratio))
+/// Each once, in the order of their first mention.
+pub fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
+    names.fold(Vec::new(), |mut all, name| {
+        all.extend(Some(name.as_str()).filter(|name| !all.contains(name)));
+        all
+    })
 }
 
-fn table(title: &str, header: &[&str], mut rows: Vec<Vec<String>>) {
-    if rows.is_empty() {
-        return;
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
+    pub figures: Vec<Figure>,
+}
+
+impl Report {
+    /// Pairs the two products' rows by their names.
+    pub fn of(ottla: Vec<Row>, other: &[Row]) -> Report {
+        let figures = ottla.iter().flat_map(|row| {
+            let others = other.iter().filter(|it| (it.table, &it.name) == (row.table, &row.name));
+            row.cells.iter().map(move |(column, value)| Figure {
+                table: row.table.to_owned(),
+                row: row.name.clone(),
+                column: column.name.to_owned(),
+                more_is_better: column.more_is_better,
+                ottla: *value,
+                other: others.clone().flat_map(|it| &it.cells).find(|it| it.0.name == column.name).map(|it| it.1),
+            })
+        });
+        Report { figures: figures.collect() }
     }
-    rows.insert(0, header.iter().map(|name| name.to_string()).collect());
-    let widths: Vec<usize> =
-        (0..header.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap()).collect();
-    rows.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
-    println!("\n### {title}\n");
-    for row in rows {
-        println!(
-            "| {} |",
-            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect::<Vec<_>>().join(" | ")
-        );
+
+    /// The newer of two figures for the same cell stays.
+    pub fn merge(&mut self, newer: Report) {
+        for figure in newer.figures {
+            let is_same =
+                |it: &&mut Figure| (&it.table, &it.row, &it.column) == (&figure.table, &figure.row, &figure.column);
+            match self.figures.iter_mut().find(is_same) {
+                Some(older) => *older = figure,
+                None => self.figures.push(figure),
+            }
+        }
     }
-}
 
-pub fn workloads(rows: &[Row]) {
-    let name = |row: &Row| format!("{} ({})", row.workload.name, row.workload.unit);
-    let in_mode = |mode| rows.iter().filter(move |row| row.mode == mode);
-    println!("Each cell is Ottla / Kafka (how many times better Ottla is).");
-    for (mode, title) in [(Mode::PageCache, "Neither syncs"), (Mode::Disk, "Both sync before they answer")] {
-        let cells = |row: &Row| {
-            let cell = |figure: fn(Figures) -> f64, more| compare(figure(row.ottla), row.kafka.map(figure), more);
-            let costs = [
-                |it: Figures| it.cpu_us_per_unit,
-                |it: Figures| it.p50_us,
-                |it: Figures| it.p99_us,
-                |it: Figures| it.anonymous_mb,
-            ];
-            [name(row), cell(|it| it.rate, true)].into_iter().chain(costs.map(|figure| cell(figure, false))).collect()
-        };
-        let header = ["Workload", "Per second", "Broker CPU, µs each", "p50, µs", "p99, µs", "Anonymous memory, MB"];
-        table(title, &header, in_mode(mode).map(cells).collect());
+    pub fn find(&self, table: &str, row: &str, column: &str) -> Option<&Figure> {
+        self.figures.iter().find(|it| it.table == table && it.row == row && it.column == column)
     }
-    let unequal = in_mode(Mode::Disk).filter_map(|row| {
-        let kafka = in_mode(Mode::PageCache).find(|other| other.workload.name == row.workload.name)?.kafka?;
-        Some(vec![name(row), compare(row.ottla.rate, Some(kafka.rate), true)])
-    });
-    table("Each with its defaults: Ottla syncs, Kafka does not", &["Workload", "Per second"], unequal.collect());
-}
 
-pub fn start_up(ottla: StartUp, kafka: Option<StartUp>) {
-    let cell = |figure: fn(StartUp) -> f64| compare(figure(ottla), kafka.map(figure), false);
-    let header = ["Launch to first acknowledged record, ms", "Resident memory when idle, MB"];
-    table("Start-up", &header, vec![vec![cell(|it| it.first_ack_ms), cell(|it| it.idle_resident_mb)]]);
-}
-
-pub fn failover(cases: Vec<(&str, f64, Option<f64>)>) {
-    let rows = cases.into_iter().map(|(name, ottla, kafka)| vec![name.to_owned(), compare(ottla, kafka, false)]);
-    table("Failover, each with its defaults", &["Fault", "Longest pause of any partition, ms"], rows.collect());
-}
-
-pub fn sticky(shapes: Vec<(&str, [f64; 2])>) {
-    let row = |(name, times): (&str, [f64; 2])| {
-        [name.to_owned()].into_iter().chain(times.map(|it| compare(it, None, false))).collect()
-    };
-    let header = ["100,000 partitions, 1,000 members", "First assignment, ms", "After one leaves or joins, ms"];
-    table("The sticky assignor", &header, shapes.into_iter().map(row).collect());
-}
-
-pub fn joining(ottla: f64, kafka: Option<f64>) {
-    let header = ["Until a member that joins 20 others holds its share, ms"];
-    table("KIP-848, each with its defaults", &header, vec![vec![compare(ottla, kafka, false)]]);
-}
-
-pub fn compaction(ottla: f64, kafka: Option<f64>) {
-    table("Compaction", &["MiB of new log a second"], vec![vec![compare(ottla, kafka, true)]]);
-}
-
-pub fn commands(jobs: Vec<(&str, [f64; 2])>) {
-    let rows = jobs.into_iter().map(|(name, [ottla, kcat])| vec![name.to_owned(), compare(ottla, Some(kcat), false)]);
-    table("The command line beside kcat", &["Job", "Launch to exit, ms"], rows.collect());
+    pub fn markdown(&self) -> String {
+        let mut text = String::new();
+        for table in distinct(self.figures.iter().map(|it| &it.table)) {
+            let figures = || self.figures.iter().filter(|it| it.table == table);
+            let columns = distinct(figures().map(|it| &it.column));
+            text += &format!("\n### {table}\n\n| | {} |\n|---|{}\n", columns.join(" | "), "---|".repeat(columns.len()));
+            for row in distinct(figures().map(|it| &it.row)) {
+                let cells = columns.iter().map(|column| self.find(table, row, column).map(Figure::text));
+                text += &format!("| {row} | {} |\n", Vec::from_iter(cells.map(Option::unwrap_or_default)).join(" | "));
+            }
+        }
+        text
+    }
 }

@@ -12,6 +12,7 @@ pub mod security;
 mod stream;
 mod transactional;
 pub mod transactions;
+pub mod web;
 pub mod wire;
 
 use std::time::{Duration, Instant};
