@@ -1,4 +1,4 @@
-.PHONY: run test lint test-tools test-power-cut test-compat compat docker-test dist bench docs
+.PHONY: run test lint test-tools test-power-cut test-compat compat chaos sim fuzz fuzzer docker-test dist bench docs
 
 # Serves on localhost:9092. ARGS go to `ottla serve`.
 run:
@@ -32,6 +32,27 @@ compat: docs
 	tests/install-tools
 	cargo test --locked --test compat -- --ignored --skip ::quick --test-threads=1 --nocapture
 
+# An hour of faults on three nodes under real clients, or OTTLA_CHAOS_MINUTES. Needs root on Linux, and iproute2.
+chaos:
+	cargo test --locked --test broker --config "target.'cfg(unix)'.runner='unshare --net --mount'" -- --ignored --nocapture chaos
+
+# The simulated cluster under 10,000 seeds, on every core.
+sim:
+	OTTLA_SEEDS=$${OTTLA_SEEDS:-0..10000} cargo test --locked --release --lib no_faults
+
+# Each of our parsers for SECONDS, within 512 MB. Try -j2.
+FUZZ_TARGETS = frames batches codecs journal scram settings
+SECONDS = 600
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+fuzzer:
+	cargo fuzz --version || cargo install --locked cargo-fuzz
+	cp Cargo.lock fuzz
+	cargo fuzz build --sanitizer none --codegen-units 16 --target-dir target/fuzz
+fuzz-%: fuzzer
+	mkdir -p target/fuzz/corpus/$*
+	OTTLA_FUZZ=$* target/fuzz/*/release/parsers target/fuzz/corpus/$* -artifact_prefix=target/fuzz/$*- \
+	    -max_total_time=$(SECONDS) -rss_limit_mb=512 -timeout=10 -verbosity=0 -print_final_stats=1
+
 # Builds the image and runs the compose files. Needs root, kcat, curl, java, mvn, and Debian's podman, buildah, runc,
 # netavark, aardvark-dns, iptables, podman-compose and debootstrap.
 docker-test:
@@ -46,7 +67,7 @@ dist:
 	cp -r target/release/ottla README.md CHANGELOG.md LICENSE config docs target/dist/$(NAME)
 	cd target/dist && tar -czf $(NAME).tar.gz $(NAME) && sha256sum $(NAME).tar.gz >$(NAME).tar.gz.sha256
 
-# Beside Apache Kafka, in over an hour. Needs Linux, kcat, java and mvn. Try ARGS=--help.
+# Beside Apache Kafka, in over an hour. Needs Linux, kcat, java, mvn and go. Try ARGS=--help.
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 

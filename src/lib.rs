@@ -6,6 +6,8 @@
 pub mod cli;
 #[warn(missing_docs)]
 pub mod embed;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 #[cfg(test)]
 mod simulation;
 

@@ -12,7 +12,7 @@ use crate::support::cluster::Cluster;
 use crate::support::process::Broker;
 use crate::support::wire::{self, BY_NAME, Connection, fetch_request, produce_request};
 use crate::support::{batches, eventually};
-use crate::usage::{anonymous_mb, millis, open_files, spent};
+use crate::usage::{anonymous_mb, millis, spent};
 
 /// Returns once each partition of a single node has acknowledged a record.
 pub fn write_to_each(broker: &Broker, topic: &str, partitions: i32) {
@@ -48,7 +48,7 @@ pub fn many(plan: &Plan) -> Report {
         let written = [
             (CPU_MS, writing.cpu * 1e3),
             (MEMORY, anonymous_mb(&cluster.nodes)),
-            (cost("Open files"), open_files(&cluster[1])),
+            (cost("Open files"), cluster[1].open_files()),
         ];
         let mut client = cluster[1].connect();
         let metadata = plan.steadily(&cluster.nodes, false, |end| ask_for_metadata(&mut client, count, end));

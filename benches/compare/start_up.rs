@@ -7,7 +7,7 @@ use crate::report::{Report, cost, row};
 use crate::support::process::Broker;
 use crate::support::wire::metadata_request;
 use crate::support::{batches, eventually};
-use crate::usage::{memory_mb, millis};
+use crate::usage::millis;
 
 pub fn measure(plan: &Plan) -> Report {
     plan.compare(|product| {
@@ -23,7 +23,7 @@ pub fn measure(plan: &Plan) -> Report {
                 });
             });
             std::thread::sleep(Duration::from_secs(2));
-            let resident = memory_mb(&broker, "VmRSS:");
+            let resident = broker.memory_mb("VmRSS:");
             vec![(cost("Launch to first acknowledged record, ms"), time), (cost("Resident memory, MB"), resident)]
         });
         vec![row("Start-up", "an empty directory", cells)]

@@ -1,6 +1,5 @@
 //! What broker processes take of the machine.
 
-use std::fs;
 use std::io::Write;
 use std::time::Instant;
 
@@ -37,18 +36,8 @@ pub fn millis(work: impl FnOnce()) -> f64 {
     spent(&[], work).0.time * 1e3
 }
 
-pub fn memory_mb(broker: &Broker, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", broker.pid())).unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()).unwrap();
-    kib.parse::<f64>().unwrap() * 1024.0 / 1e6
-}
-
 pub fn anonymous_mb(nodes: &[Broker]) -> f64 {
-    nodes.iter().map(|node| memory_mb(node, "RssAnon:")).sum()
-}
-
-pub fn open_files(broker: &Broker) -> f64 {
-    fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().count() as f64
+    nodes.iter().map(|node| node.memory_mb("RssAnon:")).sum()
 }
 
 /// Virtual machines hand free memory back to their host, and its next use is then slow. This takes back half as

@@ -57,10 +57,12 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     let topic_ref = |name: &TopicName, id: Uuid| {
         if by_id { TopicRef::Id(TopicId(id)) } else { TopicRef::Name(clipped(name).into()) }
     };
+    // Here any negative epoch is none.
+    let epoch = |epoch: i32| claimed_epoch(epoch.max(-1));
     for topic in &request.topics {
         let named = topic_ref(&topic.topic, topic.topic_id);
         for it in &topic.partitions {
-            let (offset, leader_epoch) = (Offset(it.fetch_offset), claimed_epoch(it.current_leader_epoch.max(-1)));
+            let (offset, leader_epoch) = (Offset(it.fetch_offset), epoch(it.current_leader_epoch));
             session.want(
                 &named,
                 it.partition,
@@ -68,7 +70,7 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
                     offset,
                     max_bytes: size(it.partition_max_bytes),
                     leader_epoch,
-                    last_epoch: claimed_epoch(it.last_fetched_epoch.max(-1)),
+                    last_epoch: epoch(it.last_fetched_epoch),
                     log_start: Offset(it.log_start_offset),
                 },
             );

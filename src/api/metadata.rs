@@ -109,8 +109,10 @@ pub fn availability(
     index: i32,
     state: &PartitionState,
 ) -> (i16, BrokerId, Vec<BrokerId>) {
-    let is_damaged =
-        || hosted.with_id(topic.id).and_then(|it| it.partition(index)).is_ok_and(|it| it.log.damage().is_some());
+    let is_damaged = || {
+        call.broker.replicas.storage.has_met_damage()
+            && hosted.with_id(topic.id).and_then(|it| it.partition(index)).is_ok_and(|it| it.log.damage().is_some())
+    };
     let is_offline = |id: &NodeId| !hosted.image.is_active(*id) || (*id == call.broker.config.node_id && is_damaged());
     let offline: Vec<NodeId> = state.replicas.iter().copied().filter(is_offline).collect();
     match state.leader.filter(|leader| !offline.contains(leader)) {

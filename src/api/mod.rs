@@ -76,4 +76,6 @@ pub use broker::Broker;
 pub use client::{Client, Entrance};
 pub use context::Started;
 pub use node::Node;
+#[cfg(any(fuzzing, test))]
+pub use table::only_decode;
 pub use table::{overlaps, start};

@@ -40,6 +40,19 @@ macro_rules! requests {
             $((<$request>::KEY, rule!($($rule)*)),)*
         ];
 
+        #[cfg(any(fuzzing, test))]
+        pub fn only_decode(frame: Bytes) {
+            let Envelope { api_key, version, .. } = Envelope::of(&frame);
+            match api_key {
+                _ if !OFFERED.iter().any(|(key, versions)| *key == api_key && versions.contains(&version)) => {}
+                $(<$overlapping>::KEY => drop(wire::decode::<$overlapping>(frame, version)),)*
+                $(<$request>::KEY => drop(wire::decode::<$request>(frame, version)),)*
+                ApiVersionsRequest::KEY => drop(wire::decode::<ApiVersionsRequest>(frame, version)),
+                SaslHandshakeRequest::KEY => drop(wire::decode::<SaslHandshakeRequest>(frame, version)),
+                _ => drop(wire::decode::<SaslAuthenticateRequest>(frame, version)),
+            }
+        }
+
         /// Whether this request may start while earlier ones of its kind wait for the disk. Any other starts
         /// only when all earlier answers are ready, and holds up all later requests.
         pub fn overlaps(frame: &[u8]) -> bool {

@@ -20,6 +20,7 @@ pub struct Limits {
     connections_per_address: usize,
     address_overrides: HashMap<IpAddr, usize>,
     pub idle: Option<Duration>,
+    pub busy_poll: Duration,
     pub fetch_sessions: usize,
     pub described_partitions: usize,
     /// For how long a client may use its quota ahead of time.
@@ -49,6 +50,7 @@ impl Limits {
             connections_per_address: values.get("max.connections.per.ip"),
             address_overrides,
             idle: positive("connections.max.idle.ms").map(Duration::from_millis),
+            busy_poll: Duration::from_micros(values.get("socket.busy.poll.us")),
             fetch_sessions: values.get("max.incremental.fetch.session.cache.slots"),
             described_partitions: values.get("max.request.partition.size.limit"),
             quota_burst: Duration::from_secs(windows * values.get::<u64>("quota.window.size.seconds")),

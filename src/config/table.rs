@@ -112,6 +112,7 @@ pub static SETTINGS: &[Setting] = &[
     set("quota.window.size.seconds", Between(1, 3600), "1", "The length of those."),
     set("connections.max.handshake.ms", Long(1), "10000", "Close a connection that has not finished TLS and SASL in this time."),
     set("connections.max.idle.ms", ANY, "600000", "Close a connection that has been silent for this long; never if 0 or less."),
+    set("socket.busy.poll.us", Between(0, 10_000), "100", "While a client's requests follow its answers within this time, poll for the next instead of sleeping. It shortens round trips, for CPU time that no other thread wants."),
     set("max.incremental.fetch.session.cache.slots", Int(0), "1000", "Fetch sessions on this node. Further consumers fetch without one."),
     set("producer.id.expiration.ms", Int(1), "86400000", "A partition may forget an idempotent producer that has been silent for this long."),
     set("group.initial.rebalance.delay.ms", Int(0), "0", "How long an empty group waits for more members after each that joins."),

@@ -45,6 +45,9 @@ impl<'a> Change<'a> {
             Command::ReportLogEnd { partition, leader_epoch, broker, epoch, end } => {
                 self.report_log_end(partition, leader_epoch, (broker, epoch), end)?
             }
+            Command::ReportDamage { partition, leader_epoch, broker } => {
+                self.report_damage(partition, leader_epoch, broker)?
+            }
             Command::Elect { partition, unclean } => self.elect(partition, unclean)?,
             Command::Reassign { partition, target, may_change_factor } => {
                 self.reassign(partition, target, may_change_factor)?

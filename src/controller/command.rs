@@ -62,6 +62,12 @@ pub enum Command {
         is_first: bool,
     },
     SetQuotas(QuotaEntity, Vec<(Traffic, Option<u64>)>),
+    /// From a follower of `leader_epoch` whose log is damaged, before it drops that log.
+    ReportDamage {
+        partition: PartitionId,
+        leader_epoch: LeaderEpoch,
+        broker: NodeId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

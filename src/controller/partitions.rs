@@ -116,6 +116,22 @@ impl Change<'_> {
         })
     }
 
+    /// The new epoch makes the leader forget how far the follower had got.
+    pub(super) fn report_damage(
+        &mut self,
+        partition: PartitionId,
+        leader_epoch: LeaderEpoch,
+        broker: NodeId,
+    ) -> Result<(), Rejection> {
+        self.edit_partition(partition, |draft| {
+            if draft.state.leader_epoch == leader_epoch && draft.state.leader.is_some_and(|leader| leader != broker) {
+                draft.forget(broker);
+                draft.raise_epoch();
+            }
+            Ok(())
+        })
+    }
+
     pub(super) fn elect(&mut self, partition: PartitionId, unclean: bool) -> Result<(), Rejection> {
         self.edit_partition(partition, |draft| {
             let PartitionState { replicas, isr, leader, .. } = &draft.state;

@@ -146,6 +146,19 @@ fn replicas_and_leaders_are_even_within_one_topic_and_across_many() {
 }
 
 #[test]
+fn a_damaged_follower_is_not_counted_on_and_its_report_counts_once() {
+    let mut cluster = Cluster::with_partition(3);
+    cluster.propose(&[1, 2]);
+    let (partition, leader_epoch) = (cluster.id(), cluster.state().leader_epoch);
+    let report = |id| Command::ReportDamage { partition, leader_epoch, broker: NodeId(id) };
+    [1, 2].into_iter().for_each(|id| _ = cluster.execute(report(id)).unwrap());
+    assert_eq!((cluster.state().whole().collect(), cluster.state().leader_epoch.0), (ids(&[1]), leader_epoch.0 + 1));
+    cluster.propose(&[1, 2]);
+    cluster.execute(report(2)).unwrap();
+    assert_eq!(cluster.state().isr, ids(&[1, 2]));
+}
+
+#[test]
 fn a_dead_leaders_partitions_go_to_all_the_others() {
     let mut cluster = Cluster::new(3, &[]);
     cluster.create("t", 60, None).unwrap();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::classic::MAX_GROUP_BYTES;
 use super::consumer::{Beat, Beaten, ConsumerDescription};
@@ -22,6 +22,8 @@ use crate::types::{CONSUMER_OFFSETS_TOPIC, PartitionId, ProducerId, Timestamp};
 const MAX_COMMIT_BYTES: usize = 16 << 20;
 /// Above real use. It bounds the work of a join.
 const MAX_PROTOCOLS: usize = 64;
+const FEW_MEMBERS: usize = 32;
+const SOON: Duration = Duration::from_millis(10);
 
 struct Group {
     membership: Membership,
@@ -169,14 +171,14 @@ impl Groups {
             self.change(id, step, |membership, environment, step| membership.join(join, waiter, environment, step))
         });
         step.replies.extend(joined.err().map(|error| (waiter, Reply::Refused(error))));
-        self.reschedule(id);
+        self.reschedule_soon(id, step.now);
     }
 
     pub fn sync(&mut self, id: &str, sync: Sync<'_>, waiter: Waiter, step: &mut Step) {
         let synced =
             self.change(id, step, |membership, environment, step| membership.sync(sync, waiter, environment, step));
         step.replies.extend(synced.err().map(|error| (waiter, Reply::Refused(error))));
-        self.reschedule(id);
+        self.reschedule_soon(id, step.now);
     }
 
     pub fn heartbeat(&mut self, id: &str, caller: Caller<'_>, step: &mut Step) -> Result<(), GroupError> {
@@ -184,7 +186,7 @@ impl Groups {
             self.change(id, step, |membership, environment, step| membership.heartbeat(caller, environment, step));
         let is_migrating = self.groups.get(id).is_some_and(|group| matches!(group.membership, Consumer(_)));
         if !step.records.is_empty() || (is_migrating && result.is_err()) {
-            self.reschedule(id);
+            self.reschedule_soon(id, step.now);
         }
         result
     }
@@ -205,7 +207,7 @@ impl Groups {
         // The group's session timeout may have been lowered.
         let expires = step.now.instant + self.environment.timing(id).session_timeout;
         if !step.records.is_empty() || self.groups.get(id).is_some_and(|it| it.deadline.is_none_or(|it| it > expires)) {
-            self.reschedule(id);
+            self.reschedule_soon(id, step.now);
         }
         result
     }
@@ -219,7 +221,7 @@ impl Groups {
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
         let results =
             self.change(id, step, |membership, environment, step| Ok(membership.leave(leaving, environment, step)));
-        self.reschedule(id);
+        self.reschedule_soon(id, step.now);
         match results {
             Err(GroupError::UnknownMember) => Ok(vec![Err(GroupError::UnknownMember); leaving.len()]),
             results => results,
@@ -232,7 +234,7 @@ impl Groups {
             membership.disconnect(member_id, environment, step);
             Ok(())
         };
-        self.change(id, step, disconnect).inspect(|()| self.reschedule(id))
+        self.change(id, step, disconnect).inspect(|()| self.reschedule_soon(id, step.now))
     }
 
     /// Whether this text may be stored beside an offset.
@@ -359,16 +361,31 @@ impl Groups {
 
     /// Brings a group's deadline up to date, and forgets the group if it holds nothing.
     fn reschedule(&mut self, id: &str) {
-        let Some(group) = self.groups.get_mut(id) else { return };
-        if let Some(deadline) = group.deadline {
-            self.deadlines.remove(&(deadline, id.to_owned()));
-        }
+        let Some(group) = self.groups.get(id) else { return };
         if group.membership.is_unused() && group.offsets.is_empty() && !group.has_had_offsets {
+            self.set_deadline(id, None);
             self.groups.remove(id);
-            return;
+        } else {
+            self.set_deadline(id, group.membership.next_deadline().into_iter().chain([group.next_sweep]).min());
         }
-        group.deadline = group.membership.next_deadline().into_iter().chain([group.next_sweep]).min();
-        self.deadlines.extend(group.deadline.map(|deadline| (deadline, id.to_owned())));
+    }
+
+    /// Finding the next deadline takes a look at every member. So in a large group, requests that come together leave
+    /// that to one timer.
+    fn reschedule_soon(&mut self, id: &str, now: Now) {
+        match self.groups.get(id).filter(|group| group.membership.len() > FEW_MEMBERS) {
+            None => self.reschedule(id),
+            Some(group) if group.deadline.is_some_and(|deadline| deadline <= now.instant + SOON) => {}
+            Some(_) => self.set_deadline(id, Some(now.instant + SOON)),
+        }
+    }
+
+    fn set_deadline(&mut self, id: &str, deadline: Option<Instant>) {
+        let Some(group) = self.groups.get_mut(id).filter(|group| group.deadline != deadline) else { return };
+        if let Some(old) = std::mem::replace(&mut group.deadline, deadline) {
+            self.deadlines.remove(&(old, id.to_owned()));
+        }
+        self.deadlines.extend(deadline.map(|deadline| (deadline, id.to_owned())));
     }
 
     fn try_replay(&mut self, Stored { key, value, written_at, transaction }: Stored<'_>, now: Now) -> Option<()> {

@@ -41,11 +41,15 @@ impl Membership {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub fn len(&self) -> usize {
         match self {
-            Classic(group) => group.members().is_empty(),
-            Consumer(group) => group.is_empty(),
+            Classic(group) => group.members().len(),
+            Consumer(group) => group.len(),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// Nothing would be lost by forgetting it.

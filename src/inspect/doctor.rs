@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::evidence::{Evidence, RECENT_MS};
+use super::evidence::{Evidence, HOT_RECORDS, RECENT_MS};
 use super::groups::{GroupView, topic_named};
 use super::topics::TopicView;
 use super::what_if::Case;
@@ -16,7 +16,6 @@ use crate::wire::questions::Rebalance;
 /// A transaction that is older has outlasted any usual timeout.
 pub const STUCK_AFTER: Duration = Duration::from_mins(15);
 const EXPIRING_DAYS: i64 = 14;
-const HOT_RECORDS: i64 = 10_000;
 const LOOP_TURNS: usize = 6;
 const HASHES: [(KeyHash, &str); 3] = [
     (KeyHash::Murmur2, "Java's murmur2"),

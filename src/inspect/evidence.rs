@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::brokers::{ClusterView, cluster};
 use super::groups::{GroupView, add_history, add_lag_times, group_ids, groups};
 use super::records::latest;
-use super::topics::{TopicView, configs, offsets, with_offsets};
+use super::topics::{PartitionView, TopicView, configs, offsets, with_offsets};
 use super::transactions::open_transactions;
 use crate::client::{Cluster, Offsets, Result};
 use crate::types::Timestamp;
 
 pub(super) const RECENT_MS: i64 = 600_000;
+/// A hot partition has taken at least this many in that time.
+pub(super) const HOT_RECORDS: i64 = 10_000;
 /// Keys are sampled from the end of this many partitions.
 const MAX_SAMPLED: usize = 512;
 const SAMPLE_RECORDS: i64 = 200;
@@ -21,7 +23,7 @@ pub struct Evidence {
     pub cluster: ClusterView,
     pub topics: Vec<TopicView>,
     pub groups: Vec<GroupView>,
-    /// The first offset of the last ten minutes.
+    /// The first offset of the last ten minutes, in the topics that could have a hot partition.
     pub recent: Offsets,
     /// Of the topics whose records expire.
     pub retention_ms: BTreeMap<String, i64>,
@@ -36,8 +38,10 @@ pub struct Evidence {
 pub async fn gather(client: &Cluster) -> Result<Evidence> {
     let ((cluster, topics), now) = (cluster(client).await?, Timestamp::now());
     let topics = with_offsets(client, topics).await;
+    let could_be_hot = |it: &PartitionView| it.end.zip(it.start).is_some_and(|(end, start)| end - start >= HOT_RECORDS);
+    let busy = Vec::from_iter(topics.iter().filter(|it| it.partitions.iter().any(could_be_hot)).cloned());
     let mut evidence =
-        Evidence { now, recent: offsets(client, &topics, now.0 - RECENT_MS, false).await, ..Evidence::default() };
+        Evidence { now, recent: offsets(client, &busy, now.0 - RECENT_MS, false).await, ..Evidence::default() };
     for broker in cluster.brokers.iter().filter(|it| it.address.is_some() && it.problem.is_none()) {
         evidence.groups.extend(groups(client, group_ids(client, Some(broker.id)).await?).await?);
     }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::partition::{Partition, Role, State};
-use crate::metadata::LogEnd;
+use crate::controller::Command;
+use crate::metadata::{LogEnd, PartitionState};
 use crate::record::{Batch, BatchError, ValidBatch};
 use crate::storage::{AppendError, Keep, Storage, Ticket};
 use crate::task::blocking;
@@ -27,9 +28,15 @@ pub enum FollowError {
 /// Why a log is cut. The reason must still hold when the cut begins.
 #[derive(Clone, Copy, Debug)]
 pub enum Cut {
-    /// The leader of this epoch has said so.
+    /// The leader of this epoch has said so, or is to replace a damaged log.
     Ordered(LeaderEpoch, Keep),
     Unassigned,
+}
+
+/// The next step towards replacing a damaged log with a copy of its leader's.
+pub enum Cure {
+    Report(Command),
+    Drop(Cut),
 }
 
 impl State {
@@ -81,7 +88,7 @@ impl Partition {
                 }
                 base_offset => return Err(FollowError::Overlap(base_offset)),
             };
-            storage.replicate(&self.log, &batch, &state.options.fitting(header.size()), now)?;
+            storage.replicate(&self.log, &batch, records.len(), &state.options.fitting(header.size()), now)?;
         }
         let has_moved = storage.raise_start(&self.log, leaders_start) || !records.is_empty();
         if let Role::Follower { high_watermark, .. } = &mut state.role {
@@ -94,6 +101,19 @@ impl Partition {
     /// Where to cut, given where the leader's log leaves `epoch`.
     pub(super) fn divergence(&self, epoch: LeaderEpoch, leaders_end: Offset) -> Offset {
         self.log.end_of_epoch(epoch).1.min(leaders_end)
+    }
+
+    /// A log is dropped only once nobody counts on it, in an epoch whose leader has never heard of it.
+    pub(super) fn cure(&self, known: &PartitionState) -> Option<Cure> {
+        let mut state = self.state.lock();
+        let Role::Follower { epoch, .. } = state.role else { return None };
+        self.log.damage().filter(|_| epoch == known.leader_epoch)?;
+        let (partition, broker) = (self.log.id(), self.node);
+        Some(if epoch > *state.damaged_in.get_or_insert(epoch) && known.whole().all(|id| id != broker) {
+            Cure::Drop(Cut::Ordered(epoch, Keep::Nothing(Offset(0))))
+        } else {
+            Cure::Report(Command::ReportDamage { partition, leader_epoch: epoch, broker })
+        })
     }
 
     pub(super) fn is_unwanted(&self) -> bool {
@@ -114,6 +134,7 @@ impl Partition {
 
     fn end_cut(&self) {
         let mut state = self.state.lock();
+        state.damaged_in.take_if(|_| self.log.damage().is_none());
         match state.truncating.take().flatten() {
             Some(image) => {
                 self.take_role(state, &image, Instant::now());

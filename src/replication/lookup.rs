@@ -6,6 +6,7 @@ use tokio::sync::Semaphore;
 
 use super::error::PartitionError;
 use super::partition::Partition;
+use crate::disk::Wait;
 use crate::storage::{Bounds, Found, Log, ReadError};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 
@@ -19,7 +20,7 @@ pub enum OffsetQuery {
 }
 
 impl Partition {
-    /// A search by time decompresses a batch, so it first takes one of `searches`.
+    /// A search that must wait for the disk, or decompress much, first takes one of `searches`.
     pub async fn find_offset(
         &self,
         claimed: Option<LeaderEpoch>,
@@ -42,12 +43,23 @@ impl Partition {
             OffsetQuery::MaxTimestamp => settled.map(|()| None)?,
             OffsetQuery::Time(target) => Some(target),
         };
-        let permit = searches.clone().acquire_owned().await;
-        let found = self.blocking(move |log| {
-            let _held = (permit, pin);
-            target.map_or_else(|| log.find_max_timestamp(end), |target| log.find_by_time(target, end))
-        });
-        found.await?.map_or(settled.map(|()| None), |found| Ok(Some(found)))
+        let found = match target.map(|target| self.log.find_by_time(target, end, Wait::Never)) {
+            None | Some(Err(ReadError::WouldBlock)) => {
+                let permit = searches.clone().acquire_owned().await;
+                let found = self.blocking(move |log| {
+                    let _held = (permit, pin);
+                    target.map_or_else(|| log.find_max_timestamp(end), |it| log.find_by_time(it, end, Wait::Allowed))
+                });
+                found.await?
+            }
+            Some(found) => {
+                // A request may have thousands of these.
+                drop(pin);
+                tokio::task::coop::consume_budget().await;
+                found?
+            }
+        };
+        found.map_or(settled.map(|()| None), |found| Ok(Some(found)))
     }
 
     /// The greatest epoch not above `epoch` and the offset at which it ends, unless `epoch` is unknown.

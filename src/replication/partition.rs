@@ -35,6 +35,8 @@ pub(super) struct State {
     pub options: LogOptions,
     /// While the log is being cut: the latest image, which takes effect afterwards.
     pub truncating: Option<Option<Arc<Image>>>,
+    /// The first epoch in which it has followed with a damaged log. It has told no later leader of that log.
+    pub damaged_in: Option<LeaderEpoch>,
     /// The last epoch that this node led, and how far it committed.
     last_term: Option<(LeaderEpoch, Offset)>,
     waiting: Vec<(Offset, Waker)>,
@@ -87,7 +89,7 @@ pub(super) struct Review {
 /// Its lock comes before its log's.
 pub struct Partition {
     pub log: Arc<Log>,
-    node: NodeId,
+    pub(super) node: NodeId,
     pub(super) state: Mutex<State>,
     /// Counts the changes, other than new records, that a waiting fetch must look at.
     version: AtomicU64,
@@ -99,7 +101,8 @@ pub struct Partition {
 
 impl Partition {
     pub(super) fn new(log: Arc<Log>, node: NodeId, options: LogOptions, signals: Arc<Signals>) -> Arc<Partition> {
-        let state = State { role: Role::Unassigned, options, truncating: None, last_term: None, waiting: Vec::new() };
+        let (truncating, damaged_in, last_term, waiting) = Default::default();
+        let state = State { role: Role::Unassigned, options, truncating, damaged_in, last_term, waiting };
         let (version, consumers, followers) = Default::default();
         let partition =
             Arc::new(Partition { log, node, state: Mutex::new(state), version, consumers, followers, signals });

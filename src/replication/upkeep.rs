@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::fetcher::{Assignment, Fetcher};
-use super::follower::{self, Cut};
+use super::follower::{self, Cure, Cut};
 use super::leader::{Circumstances, MAX_DRAIN};
-use super::partition::Review;
+use super::partition::{Partition, Review};
 use super::replicas::{Hosted, Replicas};
 use crate::controller::{Command, Controller};
 use crate::net::Network;
@@ -180,18 +180,34 @@ impl Broker {
         (commands, any_draining)
     }
 
+    /// The logs that are to be dropped, since they are unwanted or damaged. The controller hears of damage first.
+    fn review_logs(&self, hosted: &Hosted, commands: &mut Vec<Command>) -> Vec<(Arc<Partition>, Cut)> {
+        let (storage, mut cuts) = (&self.replicas.storage, Vec::new());
+        for replica in hosted.shared() {
+            let known = storage.has_met_damage().then(|| hosted.image.partition(replica.log.id())).flatten();
+            match known.and_then(|known| replica.cure(known)) {
+                Some(Cure::Report(command)) => commands.push(command),
+                Some(Cure::Drop(cut)) => cuts.push((replica.clone(), cut)),
+                None => cuts.extend(replica.is_unwanted().then(|| (replica.clone(), Cut::Unassigned))),
+            }
+        }
+        storage.keep_damaged_files_of(|id| {
+            hosted.image.partition(id).is_some_and(|it| it.replicas.contains(&self.id) && !it.isr.contains(&self.id))
+        });
+        cuts
+    }
+
     async fn keep_reviewing(self: Arc<Self>) {
         let mut removing = JoinSet::new();
         loop {
             let hosted = Arc::clone(&self.replicas.hosted());
-            let (commands, is_draining) = self.review(&hosted);
+            let (mut commands, is_draining) = self.review(&hosted);
+            let unwanted = self.review_logs(&hosted, &mut commands);
             let is_idle = commands.is_empty() && !is_draining;
             if !commands.is_empty() && !self.execute(commands).await {
                 // The handovers may yet happen, but writes cannot wait for that.
                 hosted.shared().for_each(|partition| _ = partition.set_draining(None));
             }
-            let unwanted: Vec<_> =
-                hosted.shared().filter(|it| it.is_unwanted()).map(|it| (it.clone(), Cut::Unassigned)).collect();
             removing.try_join_next();
             if !unwanted.is_empty() && removing.is_empty() {
                 let storage = self.replicas.storage.clone();

@@ -16,6 +16,7 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::inbox::{Head, Inbox};
 use super::memory::{Memory, OWN_BYTES, REVIEW_INTERVAL, Share};
 use super::outbox::Outbox;
+use super::pace::Pace;
 use crate::api::{self, Client, Started};
 use crate::wire::{self, WireError};
 
@@ -62,6 +63,7 @@ struct Connection<'a, S> {
     inbox: Inbox,
     outbox: Outbox,
     share: Share<'a>,
+    pace: Pace,
     /// A request has needed the node's memory since the timer last looked.
     had_large_request: bool,
     /// When the last request started, if it did.
@@ -97,6 +99,7 @@ pub async fn serve(
         inbox: Inbox::new(framing),
         outbox: Outbox::default(),
         share: Share::new(memory),
+        pace: Pace::new(client.entrance.node.config.limits.busy_poll),
         had_large_request: false,
         large_since: None,
         replies: VecDeque::new(),
@@ -116,6 +119,11 @@ pub async fn serve(
     loop {
         let event = poll_fn(|context| {
             let event = connection.poll(context);
+            if event.is_pending() && connection.pace.expects_request(Instant::now) {
+                // Any other thread may go first, and so may any other task. The runtime then polls the sockets.
+                std::thread::yield_now();
+                let _ = pin!(tokio::task::yield_now()).poll(context);
+            }
             if event.is_ready() || stop.as_mut().poll(context).is_pending() {
                 return event;
             }
@@ -171,6 +179,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 }
             }
             let (api_key, since) = (wire::api_key_of(&frame).unwrap_or(-1), Instant::now());
+            self.pace.asked(since);
             match api::start(self.client, frame).await {
                 Ok(Some(reply)) => {
                     self.in_flight_bytes += head.size;
@@ -218,6 +227,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             let written = self.outbox.poll_write(&mut self.stream, context)?;
             if written > 0 {
                 self.moved(written);
+                if self.replies.is_empty() && self.outbox.is_sent() {
+                    self.pace.answered(Instant::now());
+                }
             }
             if !self.share.keep_answers(self.outbox.memory()) && !self.client.is_vital() {
                 self.refuse(&WireError::Stalled);

@@ -6,6 +6,7 @@ mod inbox;
 mod listener;
 mod memory;
 mod outbox;
+mod pace;
 
 pub use bind::{BindError, Bound, bind_all};
 pub use listener::{Local, Server};

@@ -30,7 +30,7 @@ fn run(seed: u64) -> u64 {
     let topics = (fastrand::u8(..4) == 0).then(|| TopicChurn::start(&mut world));
     for _ in 0..20 {
         churn.iter_mut().for_each(|churn| churn.change(&world));
-        let (host, other, fault) = (fastrand::usize(world.hosts()), fastrand::usize(world.hosts()), fastrand::u8(..28));
+        let (host, other, fault) = (fastrand::usize(world.hosts()), fastrand::usize(world.hosts()), fastrand::u8(..30));
         tracing::info!("at {:?}: fault {fault} on {host} and {other}", world.now);
         match fault {
             0 => world.kill(host),
@@ -76,6 +76,13 @@ fn run(seed: u64) -> u64 {
             18 | 19 => world.wires.lock().repeat_rate = [10, 100][fastrand::usize(..2)],
             20 => world.machine(host).clock_error_ms = fastrand::i64(-600_000..600_000),
             21..24 => world.hosts().for_each(|host| world.start(host)),
+            // Nor does one cover damage then.
+            24 | 25 => {
+                world.settle();
+                world.kill(host);
+                world.damage(host, &format!("{TOPIC}-{}", fastrand::i32(0..PARTITIONS)));
+                world.start(host);
+            }
             _ => world.heal(),
         }
         let longest = [30, 600, 4000][fastrand::usize(..3)];

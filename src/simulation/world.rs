@@ -16,7 +16,7 @@ use super::clients::Client;
 use super::invariants::{Committed, Seen};
 use super::network::{Cut, Host, Interface, Repeat, Wires, ip};
 use crate::config::{Config, Sources};
-use crate::disk::{Disk, MemoryDisk};
+use crate::disk::{Disk, MemoryDisk, Open};
 use crate::net::Network;
 use crate::node::{Node, NodeError};
 use crate::replication::Replicas;
@@ -111,6 +111,8 @@ impl World {
             .set("log.dirs", "/data");
         sources
             .set("listeners", &format!("PLAINTEXT://{}:9092{controller}", ip(host)))
+            // Simulated time stands still while a task runs.
+            .set("socket.busy.poll.us", "0")
             .set("offsets.topic.num.partitions", "2")
             .set("transaction.state.log.num.partitions", "2");
         self.settings.iter().for_each(|setting| _ = sources.assignment(setting).unwrap());
@@ -273,6 +275,15 @@ impl World {
         ask: impl FnOnce(Client) -> F,
     ) -> T {
         self.finish(what, self.spawn(ask(self.client())))
+    }
+
+    /// Flips a bit in one of a partition's segments, where a checksum covers it.
+    pub fn damage(&mut self, host: Host, partition: &str) {
+        const POSITION: usize = 30;
+        let segments = self.segments(host, partition).into_iter().filter(|(_, bytes)| bytes.len() > POSITION);
+        let Some((name, bytes)) = fastrand::choice(Vec::from_iter(segments)) else { return };
+        let (disk, path) = (&self.machine(host).disk, Path::new("/data").join(partition).join(name));
+        disk.open(&path, Open::Existing).unwrap().write_at(POSITION as u64, &[&[bytes[POSITION] ^ 1]]).unwrap();
     }
 
     /// The name and contents of each of a partition's segments on one node.

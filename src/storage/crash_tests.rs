@@ -102,10 +102,15 @@ impl Run {
         let end = self.topics[topic].end();
         let sequenced = Producer { id: ProducerId(1), epoch: 0 }.at(end.0 as i32);
         let mut batch = builder.finish(Timestamp(end.0 + self.rng.i64(0..30)), Some(sequenced));
-        let (appended, ticket) =
-            storage.append(&self.log(storage, topic), batch.clone(), self.epoch, &LOG, Proof::default(), NOW)?;
-        assert_eq!(appended.base_offset, end);
+        let (log, produced) = (self.log(storage, topic), batch.clone());
         batch.header.stamp(end, self.epoch);
+        let ticket = if self.rng.u8(..4) == 0 {
+            storage.replicate(&log, &batch, self.rng.usize(..2000), &LOG, NOW)?
+        } else {
+            let (appended, ticket) = storage.append(&log, produced, self.epoch, &LOG, Proof::default(), NOW)?;
+            assert_eq!(appended.base_offset, end);
+            ticket
+        };
         let model = &mut self.topics[topic];
         model.batches.push((batch, ticket));
         model.remembered = 5.min(model.remembered + 1);
@@ -197,11 +202,10 @@ impl Run {
         };
         let target = Timestamp(self.rng.i64(0..end.offset.0 + 40));
         let max = visible.iter().map(|batch| batch.header.max_timestamp()).max();
-        for (found, expected) in
-            [(log.find_by_time(target, end), first_at(target)), (log.find_max_timestamp(end), max.and_then(first_at))]
-        {
+        let by_time = [Wait::Never, Wait::Allowed].map(|wait| (log.find_by_time(target, end, wait), first_at(target)));
+        for (found, expected) in by_time.into_iter().chain([(log.find_max_timestamp(end), max.and_then(first_at))]) {
             match found {
-                Err(ReadError::Io(_)) => {}
+                Err(ReadError::Io(_) | ReadError::WouldBlock) => {}
                 found => assert_eq!(found.unwrap(), expected),
             }
         }
@@ -281,7 +285,7 @@ impl Run {
     }
 }
 
-fn each_seed(run: impl Fn(u64)) {
+fn each_seed(run: impl Fn(u64) + Sync) {
     crate::seeds::each_seed(0..150, run);
 }
 
@@ -368,7 +372,7 @@ fn a_cut_log_has_the_files_of_one_that_never_went_further() {
         assert!(run.truncate(&storage, 0));
         (0..10).for_each(|_| run.append(&storage, 0).unwrap());
         for (batch, _) in &run.topics[0].batches {
-            storage.replicate(&run.log(&storage, 2), batch, &LOG, NOW).unwrap();
+            storage.replicate(&run.log(&storage, 2), batch, usize::MAX, &LOG, NOW).unwrap();
         }
         storage.close(NOW).unwrap();
         let files = |dir: &str| {

@@ -40,11 +40,13 @@ struct Slot {
 pub struct FileCache {
     capacity: usize,
     open: Mutex<VecDeque<(Weak<SegmentFiles>, Part)>>,
+    /// In the files of any log, since the start.
+    pub has_met_damage: AtomicBool,
 }
 
 impl FileCache {
     pub fn new(capacity: usize) -> FileCache {
-        FileCache { capacity, open: Mutex::default() }
+        FileCache { capacity, open: Mutex::default(), has_met_damage: AtomicBool::new(false) }
     }
 
     fn admit(&self, files: &Arc<SegmentFiles>, part: Part) {
@@ -134,6 +136,12 @@ impl SegmentFiles {
         let slot = &self.slots[part as usize];
         slot.used.store(true, Ordering::Relaxed);
         slot.file.lock().clone()
+    }
+
+    pub fn close(&self) {
+        for slot in &self.slots {
+            let _closed_after_unlocking = slot.file.lock().take();
+        }
     }
 
     pub fn open(self: &Arc<Self>, part: Part, mode: Open) -> io::Result<Arc<dyn File>> {

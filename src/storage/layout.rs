@@ -18,6 +18,8 @@ const LABEL_PREFIX: &str = "version: 0\ntopic_id: ";
 
 /// A deleted partition's directory, until it is removed.
 pub const DELETED: &str = "deleted";
+/// A damaged replica's directory, until the replica has been copied anew.
+pub const DAMAGED: &str = "damaged";
 /// A directory that no topic claims. It is never removed.
 pub const STRAY: &str = "stray";
 
@@ -32,7 +34,7 @@ pub fn split_revision(name: &str) -> (&str, Option<u32>) {
 
 /// Where a damaged file is kept once a salvage has replaced it with this revision.
 pub fn damaged(path: PathBuf, revision: u32) -> PathBuf {
-    path.with_added_extension(format!("{revision}.damaged"))
+    path.with_added_extension(format!("{revision}.{DAMAGED}"))
 }
 
 pub fn staged(path: PathBuf, revision: u32) -> PathBuf {
@@ -141,8 +143,21 @@ impl LogDir {
 
     /// Removes the directory, as if nothing had ever been written. See [`LogDir::create`].
     pub fn remove(&self) -> io::Result<()> {
+        if self.abandon() { self.disk.remove(&self.path) } else { Ok(()) }
+    }
+
+    /// The same, but its files are kept. Returns where.
+    pub fn set_aside(&self) -> io::Result<Option<PathBuf>> {
+        match self.abandon().then(|| move_aside(&*self.disk, &self.path, DAMAGED)).transpose() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            moved => moved,
+        }
+    }
+
+    /// Returns whether it was created.
+    fn abandon(&self) -> bool {
         self.anchored.store(false, Ordering::Relaxed);
-        if self.created.swap(false, Ordering::Relaxed) { self.disk.remove(&self.path) } else { Ok(()) }
+        self.created.swap(false, Ordering::Relaxed)
     }
 
     fn write_label(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::mem;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -108,6 +109,8 @@ pub(super) struct LogState {
     pub queued: bool,
     pub damage: Option<Arc<Damage>>,
     pub damaged_segment: Option<Offset>,
+    /// Of a log that failed to recover, and so counts as empty. It holds again if the files are put back.
+    pub stored_high_watermark: Option<Position>,
     /// The state for the next checkpoint, if nothing has changed since it was taken.
     pub snapshot: Option<Arc<LogSnapshot>>,
 }
@@ -241,6 +244,11 @@ impl Log {
 
     pub fn high_watermark(&self) -> Position {
         self.state.lock().high_watermark
+    }
+
+    pub(super) fn high_watermark_to_store(&self) -> Position {
+        let state = self.state.lock();
+        state.stored_high_watermark.unwrap_or(state.high_watermark)
     }
 
     /// Raises the high watermark as far as `limit` and the durable end allow, and returns it if it has moved.
@@ -433,6 +441,7 @@ impl Log {
         if state.damage.is_none() {
             tracing::error!("partition {} is offline: {damage}", self.dir.name());
             (state.damage, state.damaged_segment, state.snapshot) = (Some(damage), segment, None);
+            self.cache.has_met_damage.store(true, Ordering::Release);
             drop(state);
             self.changed();
         }

@@ -22,7 +22,7 @@ pub struct StorageOptions {
     pub producer_expiration_ms: i64,
     /// A partition's small appends are gathered up to this size, and reach the segment in one write.
     pub write_buffer_bytes: usize,
-    /// An append of this size syncs its own segment instead of being written to the journal too.
+    /// An append of this size, or a follower's run of them, syncs its own segment instead of being written to the journal too.
     pub own_sync_bytes: usize,
     pub retention_interval: Duration,
     /// `None` if nothing is to be compacted.

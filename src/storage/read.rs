@@ -1,6 +1,7 @@
 //! Reading a log by offset and by time. The log's lock is held only to choose a segment.
 
 use std::io;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -11,8 +12,10 @@ use super::reader::{ReadLimit, Reader, Slice, read_buffer};
 use super::segment::Segment;
 use super::transactions::Aborted;
 use crate::disk::Wait;
-use crate::record::{Batch, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
+use crate::record::{Batch, HEADER_BYTES};
 use crate::types::{LeaderEpoch, Offset, Timestamp};
+
+const QUICK_SEARCH_BYTES: usize = 256 << 10;
 
 /// A record found by its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +32,24 @@ fn retrying<T>(read: impl Fn() -> Result<T, ReadError>) -> Result<T, ReadError> 
             result => return result,
         }
     }
+}
+
+/// Visits the batches that `read` gives, for as long as `visit` returns true.
+fn walk(
+    mut offsets: Range<Offset>,
+    read: impl Fn(Offset) -> Result<Slice, ReadError>,
+    mut visit: impl FnMut(&Batch<'_>) -> io::Result<bool>,
+) -> Result<(), ReadError> {
+    while !offsets.is_empty() {
+        for batch in Batch::all(&read(offsets.start)?.records) {
+            let batch = batch.map_err(io::Error::other)?;
+            if offsets.is_empty() || !visit(&batch)? {
+                return Ok(());
+            }
+            offsets.start = batch.header.next_offset();
+        }
+    }
+    Ok(())
 }
 
 impl Log {
@@ -85,12 +106,13 @@ impl Log {
         Reader::of(segment, wait, self.pin())
     }
 
-    /// The first record before `end` whose time is at or after `target`. May wait for the device.
-    pub fn find_by_time(&self, target: Timestamp, end: Position) -> Result<Option<Found>, ReadError> {
-        retrying(|| self.try_find_by_time(target, end))
+    /// The first record before `end` whose time is at or after `target`. Where it may not wait for the device, it does not
+    /// read or decompress much either.
+    pub fn find_by_time(&self, target: Timestamp, end: Position, wait: Wait) -> Result<Option<Found>, ReadError> {
+        retrying(|| self.try_find_by_time(target, end, wait))
     }
 
-    fn try_find_by_time(&self, target: Timestamp, end: Position) -> Result<Option<Found>, ReadError> {
+    fn try_find_by_time(&self, target: Timestamp, end: Position, wait: Wait) -> Result<Option<Found>, ReadError> {
         let state = self.state.lock();
         self.check_state(&state)?;
         let start = state.start;
@@ -98,13 +120,16 @@ impl Log {
             .segments
             .iter()
             .find(|it| it.summary.end_offset > start && it.summary.indexes.max_timestamp >= target);
-        let Some(reader) = segment.map(|segment| self.reader(segment, Wait::Allowed)) else { return Ok(None) };
+        let Some(reader) = segment.map(|segment| self.reader(segment, wait)) else { return Ok(None) };
         drop(state);
 
-        let mut found = None;
-        self.each_batch(self.settle(&reader, reader.start_for_time(target))?.max(start), end, 16 << 10, |batch| {
+        let (from, mut found) = (self.settle(&reader, reader.start_for_time(target))?.max(start), None);
+        let mut budget = if wait == Wait::Never { QUICK_SEARCH_BYTES } else { usize::MAX };
+        let read = |offset| self.read(offset, ReadLimit { end, max_bytes: 8 << 10, at_least_one: true }, wait);
+        walk(from..end.offset, read, |batch| {
+            budget = budget.checked_sub(batch.header.size()).ok_or(io::ErrorKind::WouldBlock)?;
             if batch.header.max_timestamp() >= target {
-                let walked = batch.for_each_record(&mut { MAX_DECOMPRESSED_BYTES }, |_, record| {
+                let walked = batch.for_each_record(&mut budget, |_, record| {
                     let timestamp = batch.header.log_append_time().unwrap_or(record.created);
                     let (offset, epoch) = (record.offset, batch.header.leader_epoch());
                     found = found.or((timestamp >= target && offset >= start).then_some(Found {
@@ -114,7 +139,9 @@ impl Log {
                     }));
                     Ok(())
                 });
-                walked.map_err(io::Error::other)?;
+                walked.map_err(|error| {
+                    if wait == Wait::Never { io::ErrorKind::WouldBlock.into() } else { io::Error::other(error) }
+                })?;
             }
             Ok(found.is_none())
         })?;
@@ -124,7 +151,7 @@ impl Log {
     /// The first record before `end` that has the greatest time. May wait for the device.
     pub fn find_max_timestamp(&self, end: Position) -> Result<Option<Found>, ReadError> {
         let max = retrying(|| self.max_timestamp(end))?;
-        if max == Timestamp::NONE { Ok(None) } else { self.find_by_time(max, end) }
+        if max == Timestamp::NONE { Ok(None) } else { self.find_by_time(max, end, Wait::Allowed) }
     }
 
     fn max_timestamp(&self, end: Position) -> Result<Timestamp, ReadError> {
@@ -167,25 +194,17 @@ impl Log {
     /// Likewise, but it stops if `go_on` fails before a step.
     pub(super) fn each_batch_or(
         &self,
-        mut offset: Offset,
+        offset: Offset,
         end: Position,
         step_bytes: usize,
         go_on: impl Fn() -> io::Result<()>,
-        mut visit: impl FnMut(&Batch<'_>) -> io::Result<bool>,
+        visit: impl FnMut(&Batch<'_>) -> io::Result<bool>,
     ) -> Result<(), ReadError> {
-        while offset < end.offset {
+        let read = |offset| {
             go_on()?;
-            let slice =
-                self.read(offset, ReadLimit { end, max_bytes: step_bytes, at_least_one: true }, Wait::Allowed)?;
-            for batch in Batch::all(&slice.records) {
-                let batch = batch.map_err(io::Error::other)?;
-                if offset >= end.offset || !visit(&batch)? {
-                    return Ok(());
-                }
-                offset = batch.header.next_offset();
-            }
-        }
-        Ok(())
+            self.read(offset, ReadLimit { end, max_bytes: step_bytes, at_least_one: true }, Wait::Allowed)
+        };
+        walk(offset..end.offset, read, visit)
     }
 
     /// Fails if the log is deleted or offline.

@@ -86,7 +86,8 @@ impl Restorer {
                 let damaged_segment = name.map(|(base_offset, _)| base_offset);
                 log.take_offline(damaged_segment, damage);
                 let kept = LogSnapshot { committed, damaged_segment, ..Arc::unwrap_or_clone(snapshot) };
-                log.state.lock().snapshot = Some(Arc::new(kept));
+                let mut state = log.state.lock();
+                (state.snapshot, state.stored_high_watermark) = (Some(Arc::new(kept)), Some(high_watermark));
             }
             Err(ReadError::Io(error)) => return Err(error),
             Err(other) => return Err(io::Error::other(other)),

@@ -6,6 +6,7 @@ use std::io;
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -38,6 +39,9 @@ struct Logs {
     live: BTreeMap<PartitionId, Arc<Log>>,
     /// Deleted, but their directories still have names that a new topic may need.
     retired: Vec<Arc<Log>>,
+    /// The directories of damaged logs that have started anew, and those of them that are to be removed.
+    set_aside: Vec<(PartitionId, PathBuf)>,
+    replaced: Vec<PathBuf>,
 }
 
 pub struct Storage {
@@ -73,7 +77,7 @@ impl Storage {
             root: root.to_owned(),
             options,
             cache,
-            logs: Mutex::new(Logs { live, retired: Vec::new() }),
+            logs: Mutex::new(Logs { live, ..Logs::default() }),
             commits: Commits::new(journal, Backlog::new(options.journal_bytes)),
             unwritten: Mutex::default(),
             directories: Mutex::default(),
@@ -136,6 +140,30 @@ impl Storage {
         self.commits.check().is_err()
     }
 
+    /// Until it has, no log needs to be asked for its damage.
+    pub fn has_met_damage(&self) -> bool {
+        self.cache.has_met_damage.load(Ordering::Acquire)
+    }
+
+    pub(super) fn note_set_aside(&self, log: &Log, path: PathBuf) {
+        tracing::warn!(
+            "dropped the damaged replica of {}. Until it is replaced, it is kept as {}",
+            log.name(),
+            path.display()
+        );
+        self.logs.lock().set_aside.push((log.id(), path));
+    }
+
+    /// Removes the other damaged directories in the background, and all of them if the disk is full.
+    pub fn keep_damaged_files_of(&self, is_being_replaced: impl Fn(PartitionId) -> bool) {
+        let Logs { set_aside, replaced, .. } = &mut *self.logs.lock();
+        let is_kept = |id| is_being_replaced(id) && self.disk.fullness() < Space::Full;
+        for (_, path) in set_aside.extract_if(.., |(id, _)| !is_kept(*id)) {
+            replaced.push(path);
+            self.alarms.checkpoint.ring();
+        }
+    }
+
     /// Ends a log at once. Its files go in the background.
     pub fn delete(&self, log: &Arc<Log>) {
         let mut logs = self.logs.lock();
@@ -164,14 +192,16 @@ impl Storage {
             return Ok((original, Ticket(state.last_round)));
         }
         batch.header.stamp(state.end().offset, epoch);
-        self.store(log, state, &batch, options, now)
+        self.store(log, state, &batch, batch.header.size(), options, now)
     }
 
-    /// Stores a batch from the partition's leader as it is. It must start where the log ends.
+    /// Stores a batch from the partition's leader as it is. It must start where the log ends. `run_bytes` is the size
+    /// of all the batches that came with it.
     pub fn replicate(
         &self,
         log: &Arc<Log>,
         batch: &ValidBatch,
+        run_bytes: usize,
         options: &LogOptions,
         now: Timestamp,
     ) -> Result<Ticket, AppendError> {
@@ -181,7 +211,7 @@ impl Storage {
         if batch.header.base_offset() != state.end().offset || batch.header.last_offset_delta() < 0 {
             return Err(AppendError::Misplaced);
         }
-        self.store(log, state, batch, options, now).map(|(_, ticket)| ticket)
+        self.store(log, state, batch, run_bytes, options, now).map(|(_, ticket)| ticket)
     }
 
     fn store(
@@ -189,6 +219,7 @@ impl Storage {
         log: &Arc<Log>,
         mut state: MutexGuard<'_, LogState>,
         batch: &ValidBatch,
+        run_bytes: usize,
         options: &LogOptions,
         now: Timestamp,
     ) -> Result<(Appended, Ticket), AppendError> {
@@ -202,6 +233,8 @@ impl Storage {
         let stored = log.store(&mut state, batch, options, self.options.write_buffer_bytes, now);
         let stored = stored.map_err(|error| self.commits.fail(error))?;
         let size = batch.header.size();
+        // A small batch is in the file only by chance, and those beside it need the journal anyway.
+        let has_own_sync = run_bytes >= self.options.own_sync_bytes && size >= self.options.write_buffer_bytes / 8;
 
         // Joined under the log's lock, so that the journal has each log's batches in order.
         let mut queue = self.commits.queue.lock();
@@ -209,7 +242,7 @@ impl Storage {
         queue.backlog.totals.buffered += if stored.file.is_none() { size as u64 } else { 0 };
         match (stored.file, self.options.durability) {
             (Some(_), Durability::PageCache) => {}
-            (Some((files, file)), Durability::Disk) if size >= self.options.own_sync_bytes => {
+            (Some((files, file)), Durability::Disk) if has_own_sync => {
                 queue.round.sync_segment(files, file);
                 Entry::encode(&mut queue.round.entries, log.id(), stored.place, batch, false);
             }
@@ -348,14 +381,15 @@ impl Storage {
         let (mut logs, mut high_watermarks, mut unsynced) = (Vec::new(), Vec::new(), Unsynced::default());
         for log in live {
             // First, so that it is not past the snapshot.
-            let high_watermark = log.high_watermark();
+            let high_watermark = log.high_watermark_to_store();
             let snapshot = unless_deleted(&log, || log.snapshot(expired_before, &mut unsynced, &mut chores))?;
             if let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_empty()) {
                 logs.push((log.id(), snapshot));
                 high_watermarks.push(high_watermark);
             }
         }
-        let deleted = mem::take(&mut *removable);
+        let mut deleted = mem::take(&mut *removable);
+        deleted.append(&mut self.logs.lock().replaced);
         drop(removable);
         unsynced.sync(&*self.disk)?;
 
@@ -380,6 +414,9 @@ impl Storage {
         let retired = mem::take(&mut self.logs.lock().retired);
         let before = removable.len();
         for log in retired.iter().filter(|log| log.dir.is_created()) {
+            // Otherwise the thread that drops the log last, which may be any, would wait for its blocks to be freed.
+            let files = Vec::from_iter(log.state.lock().segments.iter().map(|segment| segment.files.clone()));
+            files.iter().for_each(|files| files.close());
             match layout::move_aside(&*self.disk, &log.dir.path, layout::DELETED) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 moved => removable.push(moved?),

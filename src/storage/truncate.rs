@@ -43,12 +43,13 @@ impl Storage {
             let mut removable = self.directories.lock();
             self.free_names(&mut removable)?;
             for (log, keep) in cuts {
+                let is_damaged = log.damage().is_some();
                 let dropped = unless_deleted(log, || match log.rewind(*keep) {
                     Err(ReadError::Io(error)) => Err(error),
-                    // Damage has taken the log offline, and nothing in it is cut.
+                    // Damage has taken the log offline, and it can only be dropped whole.
                     other => Ok(other.ok().flatten()),
                 })?;
-                rewound.extend(dropped.flatten().map(|dropped| (log, dropped)));
+                rewound.extend(dropped.flatten().map(|dropped| (log, dropped, is_damaged)));
             }
             drop(removable);
             if rewound.is_empty() {
@@ -57,12 +58,16 @@ impl Storage {
             self.write_checkpoint(&mut is_closed, now, false)?;
 
             let (_directories, mut paths) = (self.directories.lock(), Vec::new());
-            for (log, dropped) in &rewound {
+            for (log, dropped, was_damaged) in &rewound {
+                if *was_damaged && log.damage().is_none() {
+                    let kept = unless_deleted(log, || log.dir.set_aside())?.flatten();
+                    kept.into_iter().for_each(|path| self.note_set_aside(log, path));
+                }
                 unless_deleted(log, || log.cut_files(dropped, &mut paths))?;
             }
             paths.dedup();
             self.disk.sync(&paths)?;
-            rewound.iter().for_each(|(log, _)| log.state.lock().truncating = false);
+            rewound.iter().for_each(|(log, ..)| log.state.lock().truncating = false);
             Ok(())
         })
     }

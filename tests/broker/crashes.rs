@@ -127,17 +127,24 @@ impl LoopDisk {
         broker.started()
     }
 
+    pub fn cut_power(&self, brokers: &mut [Broker]) {
+        self.stop();
+        brokers.iter_mut().for_each(Broker::kill);
+        self.remount();
+    }
+
     /// Stops the file system dead: whatever it has not written is gone.
     #[allow(unsafe_code)]
-    pub fn cut_power(&self, brokers: &mut [Broker]) {
+    pub fn stop(&self) {
         const EXT4_IOC_SHUTDOWN: u32 = 0x8004_587d;
         const NO_LOG_FLUSH: u32 = 2;
         let dir = std::fs::File::open(&self.mounted).unwrap();
         // SAFETY: the descriptor is open, and the call only reads the flag.
         let status = unsafe { libc::ioctl(dir.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &NO_LOG_FLUSH) };
         assert_eq!(status, 0);
-        drop(dir);
-        brokers.iter_mut().for_each(Broker::kill);
+    }
+
+    pub fn remount(&self) {
         eventually("it is unmounted", || {
             Command::new("umount").arg(&self.mounted).status().unwrap().success().then_some(())
         });

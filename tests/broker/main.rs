@@ -5,6 +5,7 @@ mod support;
 
 mod assignment;
 mod bad_input;
+mod chaos;
 mod cluster;
 mod consumer_groups;
 mod corners;

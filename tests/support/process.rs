@@ -37,6 +37,8 @@ pub struct Broker {
     pub access: Access,
     pub home: TempDir,
     pub data: PathBuf,
+    /// The file of a network namespace to run in.
+    pub namespace: Option<String>,
     child: Option<Child>,
     is_frozen: bool,
 }
@@ -100,6 +102,7 @@ impl Broker {
             access: Access::default(),
             data: home.path().join("data"),
             home,
+            namespace: None,
             child: None,
             is_frozen: false,
         };
@@ -122,6 +125,11 @@ impl Broker {
         if self.product == Product::Kafka && cfg!(debug_assertions) {
             // A test is over before the optimizing compiler has paid for itself. The benchmark keeps it.
             command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
+        }
+        if let Some(namespace) = &self.namespace {
+            let inner = std::mem::replace(&mut command, Command::new("nsenter"));
+            command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            command.arg(format!("--net={namespace}")).arg(inner.get_program());
         }
         command.arg("serve").arg(self.properties());
         command
@@ -149,8 +157,17 @@ impl Broker {
         (self.child, self.is_frozen) = (Some(command.spawn().unwrap()), false);
     }
 
+    pub fn has_process(&self) -> bool {
+        self.child.is_some()
+    }
+
     pub fn is_running(&self) -> bool {
-        self.child.is_some() && !self.is_frozen
+        self.has_process() && !self.is_frozen
+    }
+
+    /// If its process has ended. It then has none.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.as_mut()?.try_wait().unwrap().inspect(|_| self.child = None)
     }
 
     /// Returns once all of its threads have stopped.
@@ -184,6 +201,17 @@ impl Broker {
 
     pub fn pid(&self) -> u32 {
         self.child.as_ref().unwrap().id()
+    }
+
+    /// A line of its status in `/proc`, such as `RssAnon:`.
+    pub fn memory_mb(&self, field: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()).unwrap();
+        kib.parse::<f64>().unwrap() * 1024.0 / 1e6
+    }
+
+    pub fn open_files(&self) -> f64 {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count() as f64
     }
 
     pub fn signal(&mut self, signal: Signal) -> ExitStatus {

@@ -167,8 +167,7 @@ impl ClassicGroup {
             parked: Some(waiter),
             synced: false,
         };
-        let others = self.members.iter().filter(|(id, _)| *id != member_id);
-        if others.map(|(_, other)| other.size()).sum::<usize>() + member.size() > MAX_GROUP_BYTES {
+        if self.members.bytes_without(member_id) + member.size() > MAX_GROUP_BYTES {
             return Err(GroupError::GroupFull);
         }
         if !member_id.is_empty() && (member.instance_id.is_some() || self.pending.remove(member_id).is_none()) {
@@ -284,8 +283,9 @@ impl ClassicGroup {
         if let Some(superseded) = member.parked.replace(waiter) {
             step.reply(superseded, Reply::Refused(GroupError::RebalanceInProgress));
         }
-        if self.state == State::CompletingRebalance && self.generation.leader.as_deref() == Some(sync.caller.member_id)
-        {
+        if self.state == State::Stable {
+            Self::hand_out(&self.generation, member, step);
+        } else if self.generation.leader.as_deref() == Some(sync.caller.member_id) {
             for (id, assignment) in sync.assignments {
                 if let Some(member) = self.members.get_mut(id) {
                     member.assignment = Bytes::copy_from_slice(assignment);
@@ -293,20 +293,17 @@ impl ClassicGroup {
             }
             self.state = State::Stable;
             self.finish_rebalance(step);
-        }
-        if self.state == State::Stable {
-            let Generation { protocol_type, protocol, .. } = &self.generation;
-            for member in self.members.all_mut() {
-                let Some(waiter) = member.parked.take() else { continue };
-                member.last_seen = step.now.instant;
-                let (protocol_type, protocol) = (protocol_type.clone(), protocol.clone().unwrap_or_default());
-                step.reply(
-                    waiter,
-                    Reply::Synced(Synced { protocol_type, protocol, assignment: member.assignment.clone() }),
-                );
-            }
+            self.members.all_mut().for_each(|member| Self::hand_out(&self.generation, member, step));
         }
         Ok(())
+    }
+
+    /// Answers a member's SyncGroup, if it has sent one.
+    fn hand_out(Generation { protocol_type, protocol, .. }: &Generation, member: &mut Member, step: &mut Step) {
+        let Some(waiter) = member.parked.take() else { return };
+        member.last_seen = step.now.instant;
+        let (protocol_type, protocol) = (protocol_type.clone(), protocol.clone().unwrap_or_default());
+        step.reply(waiter, Reply::Synced(Synced { protocol_type, protocol, assignment: member.assignment.clone() }));
     }
 
     pub fn heartbeat(&mut self, caller: Caller<'_>, now: Instant) -> Result<(), GroupError> {
@@ -424,10 +421,8 @@ impl ClassicGroup {
         if self.state != State::PreparingRebalance {
             return;
         }
-        let all_joined = self.members.all().all(|member| member.parked.is_some());
-        if self.members.is_empty()
-            || (all_joined && (self.is_first || self.pending.is_empty()) && self.initial_delay.is_none())
-        {
+        let expects_nobody = (self.is_first || self.pending.is_empty()) && self.initial_delay.is_none();
+        if self.members.is_empty() || (expects_nobody && self.members.all().all(|member| member.parked.is_some())) {
             self.complete_join(step);
         } else if self.rebalance_deadline.is_none() {
             self.rebalance_deadline = Some(step.now.instant + self.members.rebalance_timeout());

@@ -1,6 +1,6 @@
 //! A classic group's members, and what they agree on.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -30,6 +30,11 @@ pub struct Member {
 impl Member {
     pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
         self.protocols.iter().find(|offered| offered.name == protocol).map(|offered| &offered.metadata)
+    }
+
+    /// Each once, though a client may repeat one.
+    fn protocol_names(&self) -> impl Iterator<Item = &str> {
+        BTreeSet::from_iter(self.protocols.iter().map(|protocol| protocol.name.as_str())).into_iter()
     }
 
     /// Meaningful only in a group of consumers. Each protocol that it offers has the same topics.
@@ -72,6 +77,9 @@ pub struct Members {
     by_id: BTreeMap<String, Member>,
     /// The current member id of each static member.
     by_instance: HashMap<String, String>,
+    /// The sum of their sizes, and how many offer each protocol. So a join need not look at every member.
+    bytes: usize,
+    offers: HashMap<String, usize>,
 }
 
 impl FromIterator<(String, Member)> for Members {
@@ -120,13 +128,22 @@ impl Members {
         }
     }
 
+    /// Its protocols and ids must not change until it is removed.
     pub fn insert(&mut self, id: String, member: Member) {
+        self.remove(&id);
+        self.bytes += member.size();
+        member.protocol_names().for_each(|name| *self.offers.entry(name.to_owned()).or_default() += 1);
         self.by_instance.extend(member.instance_id.clone().map(|instance_id| (instance_id, id.clone())));
         self.by_id.insert(id, member);
     }
 
     pub fn remove(&mut self, id: &str) -> Option<Member> {
         let member = self.by_id.remove(id)?;
+        self.bytes -= member.size();
+        for name in member.protocol_names() {
+            let others = self.offers.remove_entry(name).filter(|(_, count)| *count > 1);
+            self.offers.extend(others.map(|(name, count)| (name, count - 1)));
+        }
         member.instance_id.as_ref().and_then(|instance_id| self.by_instance.remove(instance_id));
         Some(member)
     }
@@ -136,7 +153,11 @@ impl Members {
     }
 
     pub fn all_offer(&self, protocol: &str) -> bool {
-        self.all().all(|member| member.metadata(protocol).is_some())
+        self.offers.get(protocol).copied().unwrap_or(0) == self.len()
+    }
+
+    pub fn bytes_without(&self, id: &str) -> usize {
+        self.bytes - self.by_id.get(id).map_or(0, Member::size)
     }
 
     /// Each member votes for its favourite among the protocols that all offer.

@@ -30,6 +30,8 @@ pub struct ConsumerGroup {
     pub(super) target_epoch: i32,
     pub(super) members: BTreeMap<String, Member>,
     pub(super) by_instance: HashMap<String, String>,
+    /// The sum of the members' sizes.
+    bytes: usize,
     /// What any member may be reading.
     pub(super) held: HashSet<PartitionId>,
     pub(super) subscriptions: Subscriptions,
@@ -42,6 +44,10 @@ pub struct ConsumerGroup {
 impl ConsumerGroup {
     pub fn new(id: &str) -> ConsumerGroup {
         ConsumerGroup { id: id.to_owned(), ..ConsumerGroup::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,9 +96,9 @@ impl ConsumerGroup {
         step: &mut Step,
     ) -> Result<(), GroupError> {
         let (seat, size) = (predecessor.unwrap_or(id), self.size_of(id, &profile));
-        let others = self.members.iter().filter(|(other, _)| *other != seat).map(|(_, member)| member.size);
+        let others = self.bytes - self.members.get(seat).map_or(0, |member| member.size);
         let is_full = !self.members.contains_key(seat) && self.members.len() >= environment.config.consumer_max_size;
-        if is_full || others.sum::<usize>() + size > MAX_GROUP_BYTES || !self.subscriptions.has_room_for(&profile) {
+        if is_full || others + size > MAX_GROUP_BYTES || !self.subscriptions.has_room_for(&profile) {
             return Err(GroupError::GroupFull);
         }
         self.follow(environment, step);
@@ -119,6 +125,7 @@ impl ConsumerGroup {
                 .extend([records::target(&self.id, id, &member.target), records::current(&self.id, id, &member)]);
         }
         self.by_instance.extend(member.profile.instance_id.clone().map(|instance_id| (instance_id, id.to_owned())));
+        self.bytes += size;
         self.members.insert(id.to_owned(), member);
         Ok(())
     }
@@ -129,6 +136,7 @@ impl ConsumerGroup {
 
     fn unseat(&mut self, id: &str) -> Option<Member> {
         let member = self.members.remove(id)?;
+        self.bytes -= member.size;
         self.subscriptions.remove(&member.profile);
         member.profile.instance_id.as_ref().and_then(|instance_id| self.by_instance.remove(instance_id));
         Some(member)
@@ -325,6 +333,7 @@ impl ConsumerGroup {
                 self.subscriptions.topics.entry(partition.topic).or_insert_with(|| (name(), 0)).1 += 1;
             }
             member.size = profile.size(self.id.len() + id.len());
+            self.bytes += member.size;
             member.expires = now + profile.classic.as_ref().map_or(session_timeout, |(timeout, _)| *timeout);
             member.must_act_by = (!current.revoking.is_empty()).then(|| now + profile.rebalance_timeout);
         }

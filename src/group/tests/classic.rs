@@ -17,6 +17,29 @@ fn a_silent_member_expires_and_the_rest_rebalance() {
 }
 
 #[test]
+fn a_member_of_a_large_group_expires_on_time() {
+    let (mut sim, members) = Sim::stable(["c"; 40]);
+    sim.pass(SESSION - 1);
+    members[1..].iter().for_each(|member| assert_eq!(sim.heartbeat(member), Ok(())));
+    assert_eq!(sim.state(), (State::Stable, 40));
+    sim.pass(1);
+    assert_eq!(sim.state(), (State::PreparingRebalance, 39));
+}
+
+#[test]
+fn a_protocol_is_open_again_once_the_member_that_lacked_it_has_left() {
+    let mut sim = Sim::new(1, 100);
+    let waiters = [&["range", "sticky", "sticky"][..], &["range"]].map(|offers| sim.join(request("c", "", offers)));
+    sim.pass(1);
+    let early = sim.join(request("d", "", &["sticky"]));
+    assert_eq!(sim.refusal(early), GroupError::InconsistentProtocol);
+    sim.leave(&sim.joined(waiters[1]).member_id, None);
+    let late = sim.join(request("d", "", &["sticky"]));
+    sim.join(request("c", &sim.joined(waiters[0]).member_id, &["range", "sticky"]));
+    assert_eq!(sim.joined(late).protocol, "sticky");
+}
+
+#[test]
 fn a_parked_member_outlives_its_session_and_one_that_never_rejoins_is_dropped() {
     let (mut sim, [a]) = Sim::stable(["a"]);
     let b = sim.join(request("b", "", &["range"]));

@@ -293,6 +293,22 @@ fn a_classic_group_migrates_member_by_member_and_back() {
 }
 
 #[test]
+fn a_downgrade_hands_over_what_is_held_and_rebalances_for_the_rest() {
+    let mut sim = Sim::new(0, 100);
+    let a = sim.join_now(subscribing("a", "", &["t"], &[]));
+    sim.share(&a, &[&[0, 1, 2, 3]]);
+    let mut new = sim.consumer("new");
+    let a = sim.join_now(subscribing("a", &a.member_id, &["t"], &[]));
+    assert_eq!(sim.synced_share(&a), [0, 1]);
+    new.topics.clear();
+    sim.beat(&mut new).unwrap();
+    sim.beat(&mut Consumer { epoch: -1, ..new }).unwrap();
+    let held = &sim.groups.describe("g").unwrap().members[0].assignment;
+    assert_eq!(embedded::assignment(held).unwrap().0, [("t", vec![0, 1])]);
+    assert_eq!((sim.summary().0, sim.heartbeat(&a)), ("classic", Err(GroupError::RebalanceInProgress)));
+}
+
+#[test]
 fn an_upgrade_trusts_assignments_over_old_claims_and_finishes_the_rebalance_in_progress() {
     let mut sim = Sim::new(1, 100);
     let waiters =

@@ -36,7 +36,7 @@ fn open(disk: &MemoryDisk) -> (Storage, Arc<Log>) {
 
 fn append(storage: &Storage, log: &Arc<Log>, mut batch: ValidBatch, epoch: i32) -> Vec<u8> {
     batch.header.stamp(log.end().offset, LeaderEpoch(epoch));
-    storage.replicate(log, &batch, &LOG, NOW).unwrap();
+    storage.replicate(log, &batch, batch.header.size(), &LOG, NOW).unwrap();
     storage.commit().and_then(|_| storage.write_behind()).unwrap();
     log.raise_high_watermark(log.end().offset);
     batch.to_vec()
@@ -216,4 +216,20 @@ fn a_batch_inside_a_damaged_record_is_not_taken_for_one_of_the_log() {
             found[1] == ValidBatch::filler(Offset(1)..Offset(2), LeaderEpoch(0)).to_vec() && found[2] == appended[2]
         );
     }
+}
+
+#[test]
+fn a_log_whose_file_is_put_back_has_its_high_watermark_again() {
+    let disk = MemoryDisk::default();
+    let (storage, log) = open(&disk);
+    append(&storage, &log, records(3, b"value").finish(NOW, None), 0);
+    storage.close(NOW).unwrap();
+    let (path, aside) = (segments(&disk).remove(0).0, Path::new("/aside"));
+    disk.rename(&path, aside).unwrap();
+    let (storage, log) = open(&disk);
+    assert!(log.damage().is_some() && storage.has_met_damage());
+    storage.close(NOW).unwrap();
+    disk.rename(aside, &path).unwrap();
+    let (storage, log) = open(&disk);
+    assert_eq!((log.high_watermark().offset, storage.has_met_damage()), (Offset(3), false));
 }

@@ -8,10 +8,11 @@ use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use super::{PATIENT, topic_on};
 use crate::error;
 use crate::groups::Member;
+use crate::recovery::edit;
 use crate::support::batches::{batch, decode, sequenced};
 use crate::support::cluster::{Cluster, ids};
 use crate::support::eventually;
-use crate::support::process::Product;
+use crate::support::process::{Product, files_in};
 use crate::support::wire::*;
 
 /// Returns the error's name.
@@ -247,4 +248,27 @@ fn a_leader_whose_disk_fails_gives_way() {
     client.produce("t", 0, large);
     cluster.partition_when("t", "another replica leads", |it| ids(&it.isr_nodes) == [3, 1]);
     cluster.leader("t", 0).append("t", 0, batch(["x"]));
+}
+
+/// A small log is checked at the start, and a large one as it is read.
+#[test]
+fn a_damaged_replica_is_replaced_with_a_copy_of_its_leaders() {
+    for (replicas, record_bytes) in [(&[2, 3, 1][..], 100), (&[2, 3], 100), (&[2, 3, 1], 1_000_000)] {
+        let mut cluster = Cluster::start(3, &["leader.imbalance.check.interval.seconds=1"]);
+        topic_on(&cluster, "t", replicas, &[("min.insync.replicas", "2")]);
+        let values = Vec::from_iter((0..40).map(|number| vec![number; record_bytes]));
+        values.iter().for_each(|value| _ = cluster.leader("t", 0).append("t", 0, batch([value])));
+        cluster[2].stop();
+        let log = cluster[2].files("t-0", "log").remove(0);
+        edit(&log, |bytes| bytes[80] ^= 1);
+        cluster.restart_all();
+        cluster.partition_when("t", "it leads again", |it| it.leader_id.0 == 2);
+        assert!(cluster.values("t", 0) == values);
+        cluster[2].wait_for_log(&format!("{} is damaged at byte 0", log.display()));
+        cluster[2].wait_for_log("dropped the damaged replica of t-0");
+        cluster.settle();
+        cluster.compare_replicas("t");
+        let is_kept = || files_in(&cluster[2].data).iter().any(|it| it.extension().is_some_and(|it| it == "damaged"));
+        eventually("the damaged files are removed", || (!is_kept()).then_some(()));
+    }
 }
