@@ -175,12 +175,9 @@ mod tests {
         assert_eq!(config.log_dir, PathBuf::from("/donn\u{e9}es"));
         assert_eq!(config.listeners.iter().map(|it| it.bind.to_string()).collect::<Vec<_>>(), [":1", "h:2"]);
         assert!(config.values.warnings.is_empty());
-        assert!(
-            from_file(b"# caf\xe9\nlog.dirs=/donn\xe9es")
-                .unwrap_err()
-                .to_string()
-                .ends_with("line 2 is not UTF-8 text")
-        );
+        for latin_1 in [&b"# caf\xe9\nlog.dirs=/donn\xe9es"[..], b"\nlog.dirs=/caf\xe9"] {
+            assert!(from_file(latin_1).unwrap_err().to_string().ends_with("line 2 is not UTF-8 text"));
+        }
     }
 
     #[test]

@@ -48,7 +48,9 @@ impl Sources {
         if read.map_err(|error| failed(error.to_string()))? as u64 > MAX_FILE_BYTES {
             return Err(failed("it is over 1 MiB, which no properties file is".to_owned()));
         }
-        for line in java_properties::PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8) {
+        // The parser's own decoding panics if the file ends within a character.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        for line in java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line = line.map_err(|error| failed(error.to_string()))?;
             if let java_properties::LineContent::KVPair(key, value) = line.content() {
                 if [key, value].iter().any(|text| text.contains([char::REPLACEMENT_CHARACTER, '\0'])) {

@@ -1,12 +1,13 @@
 //! librdkafka clients that run through a round's faults, and note all that they are told.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread::sleep;
+use std::thread::{sleep, spawn};
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
@@ -181,7 +182,10 @@ impl Topic {
         if !transaction.reads.is_empty() {
             let offsets =
                 self.offsets(transaction.reads.iter().map(|it| (it.partition, Offset::Offset(it.offset + 1))));
-            producer.send_offsets_to_transaction(&offsets, &consumer.group_metadata().unwrap(), TIMEOUT)?;
+            let (producer, group, (sender, result)) = (producer.clone(), consumer.group_metadata().unwrap(), channel());
+            // librdkafka ignores the timeout, for good, if the coordinator that it waits for has left the metadata.
+            spawn(move || sender.send(producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT)));
+            result.recv_timeout(TIMEOUT).map_err(|_| KafkaError::Canceled)??;
         }
         if fastrand::u8(..20) > 0 {
             transaction.outcome = Outcome::Unknown;
