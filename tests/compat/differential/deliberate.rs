@@ -126,7 +126,7 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         it.spoils("MemberEpoch") && it.codes("ConsumerGroupHeartbeat", 0, 110)
     }),
     ("A group that returns to the classic protocol", |it| {
-        (it.at("DescribeGroups", "MemberAssignment") || it.codes("Heartbeat", 22, 27))
+        (it.at("DescribeGroups JoinGroup", "MemberAssignment GenerationId") || it.codes("Heartbeat", 22, 27))
             && it.0.history.contains(" SubscribedTopicNames: ")
     }),
     ("A KIP-848 member may commit", |it| it.codes("OffsetCommit", 35, 0)),
