@@ -15,6 +15,7 @@ use super::broker::Broker;
 use super::fetch_sessions::FetchSessions;
 use super::node::Node;
 use super::presence::Spoken;
+use super::setbacks::Setbacks;
 use crate::config::Config;
 use crate::metadata::{self, Image};
 use crate::security::{Exchange, Gate, Identity, Principal};
@@ -68,6 +69,7 @@ pub struct Client {
     has_pause: AtomicBool,
     pause: Mutex<Option<Instant>>,
     pub(super) fetch_sessions: Mutex<FetchSessions>,
+    pub(super) setbacks: Mutex<Setbacks>,
     pub(super) is_follower: AtomicBool,
     /// It has been told that this node does not lead a partition.
     pub(super) seeks_leader: AtomicBool,
@@ -91,6 +93,7 @@ impl Client {
             has_pause: AtomicBool::new(false),
             pause: Mutex::new(None),
             fetch_sessions: Mutex::default(),
+            setbacks: Mutex::default(),
             is_follower: AtomicBool::new(false),
             seeks_leader: AtomicBool::new(false),
             members: Spoken::default(),

@@ -63,6 +63,7 @@ mod produce;
 mod questions;
 mod remove_raft_voter;
 mod sasl;
+mod setbacks;
 mod sync_group;
 mod table;
 mod throttle;

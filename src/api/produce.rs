@@ -75,6 +75,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
     if !appender.unverified.is_empty() {
         Box::pin(appender.verify(request.transactional_id.as_deref().map_or("", |id| id), &mut topics)).await;
     }
+    call.client.setbacks.lock().review(&mut topics);
 
     // A connection's turn is counted in bytes on the wire, which say little about this work.
     if INLINE_BYTES - appender.inline_bytes > YIELD_BYTES {

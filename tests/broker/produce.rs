@@ -98,6 +98,18 @@ fn an_idempotent_producer_is_deduplicated_ordered_and_fenced() {
 }
 
 #[test]
+fn the_batches_in_flight_behind_one_that_must_be_retried_hear_of_no_gap() {
+    let broker = Broker::start(&["auto.create.topics.enable=false"]);
+    let mut client = broker.connect();
+    let producer = client.init_producer_id(5);
+    let mut send = |sequence| error(client.produce("t", 0, sequenced(&batch(["x"]), producer, 0, sequence)).error_code);
+    assert_eq!(send(0), "UnknownTopicOrPartition");
+    broker.connect().create_topic("t", 1, &[]);
+    assert_eq!([1, 2, 3, 4].map(&mut send), ["NotEnoughReplicas"; 4]);
+    assert_eq!([5, 0, 1].map(send), ["OutOfOrderSequenceNumber", "None", "None"]);
+}
+
+#[test]
 fn a_first_batch_cannot_be_overtaken_unless_the_topic_was_recreated() {
     let broker = Broker::start(&[]);
     let mut client = broker.connect();

@@ -175,7 +175,9 @@ fn is_flat(samples: &[f64]) -> bool {
 fn nothing_is_lost_duplicated_reordered_or_stuck() {
     let minutes = std::env::var("OTTLA_CHAOS_MINUTES").map_or(60, |minutes| minutes.parse().unwrap());
     let (time, diary) = (Duration::from_mins(minutes), Path::new(env!("CARGO_TARGET_TMPDIR")).join("chaos.log"));
-    println!("The faults and the nodes' output go to {}", diary.display());
+    let seed = std::env::var("OTTLA_CHAOS_SEED").map_or(fastrand::u64(..), |seed| seed.parse().unwrap());
+    fastrand::seed(seed);
+    println!("OTTLA_CHAOS_SEED={seed} repeats the faults. They and the nodes' output go to {}", diary.display());
     let (mut site, mut tally, started) = (Site::new(SETTINGS, &diary), Tally::new(), Instant::now());
     let (mut memory, mut files) = (Vec::new(), Vec::new());
     for round in 1.. {
