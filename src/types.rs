@@ -19,6 +19,9 @@ pub const TRANSACTION_STATE_TOPIC: &str = "__transaction_state";
 /// In the order of FindCoordinator's key types.
 pub const COORDINATOR_TOPICS: [&str; 2] = [CONSUMER_OFFSETS_TOPIC, TRANSACTION_STATE_TOPIC];
 
+/// What clients call the metadata log. It is no topic here, and no topic may take its name.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
+
 /// Whether only the broker may write to the topic.
 pub fn is_internal_topic(name: &str) -> bool {
     matches!(name, CONSUMER_OFFSETS_TOPIC | TRANSACTION_STATE_TOPIC | "__share_group_state")

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, OffsetCommitRequest, ProduceRequest};
 
-use crate::measure::{Done, repeat, together};
+use crate::measure::{Done, repeat, together, write_once};
 use crate::support::batches;
 use crate::support::cluster::Cluster;
 use crate::support::transactions::{NEW, Transactional};
@@ -132,9 +132,7 @@ impl Writes {
                 (index * self.partitions..(index + 1) * self.partitions).map(|it| (it as i32, batch.clone())),
             );
             let mut client = cluster.leader(topic, (index * self.partitions) as i32);
-            let last = ((index + 1) * self.partitions - 1) as i32;
-            drop(cluster.leader(topic, last));
-            client.call(&request, BY_NAME);
+            write_once(&mut client, request.clone());
             (client, wire::encode(&request, BY_NAME, 0))
         };
         (0..self.connections).map(client).collect()

@@ -1,11 +1,15 @@
 //! What all measurements share: the plan, the brokers, warming up, phases and medians.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::ProduceRequest;
 
 use crate::report::{Column, Report, Row, cost, gain};
 use crate::support::cluster::Cluster;
 use crate::support::eventually;
 use crate::support::process::{Broker, Product, files_in};
+use crate::support::wire::{BY_NAME, Connection};
 use crate::usage::{anonymous_mb, spent};
 
 pub const SCALE: &str = "Small and large";
@@ -181,4 +185,14 @@ pub fn create_wide_topic(cluster: &Cluster, topic: &str, partitions: i32) {
     cluster.create_topic(topic, partitions / 2, &[]);
     cluster.grow_topic(topic, partitions);
     drop(cluster.leader(topic, partitions - 1));
+}
+
+/// Returns once each partition of the request's topic has acknowledged its batch.
+pub fn write_once(client: &mut Connection, mut request: ProduceRequest) {
+    eventually("every partition takes a write", || {
+        let answers = client.call(&request, BY_NAME).responses.remove(0).partition_responses;
+        let refused = HashSet::<i32>::from_iter(answers.iter().filter(|it| it.error_code != 0).map(|it| it.index));
+        request.topic_data[0].partition_data.retain(|it| refused.contains(&it.index));
+        refused.is_empty().then_some(())
+    });
 }

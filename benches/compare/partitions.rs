@@ -6,24 +6,20 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
 
-use crate::measure::{CPU_MS, Done, MEMORY, Mode, ONE_OFF, Plan, SCALE, TIME_MS, brokers, create_wide_topic, repeat};
+use crate::measure::{
+    CPU_MS, Done, MEMORY, Mode, ONE_OFF, Plan, SCALE, TIME_MS, brokers, create_wide_topic, repeat, write_once,
+};
 use crate::report::{Report, cost, number, row};
+use crate::support::batches;
 use crate::support::cluster::Cluster;
 use crate::support::process::Broker;
 use crate::support::wire::{self, BY_NAME, Connection, fetch_request, produce_request};
-use crate::support::{batches, eventually};
 use crate::usage::{anonymous_mb, millis, spent};
 
-/// Returns once each partition of a single node has acknowledged a record.
+/// A record to each partition of a single node.
 pub fn write_to_each(broker: &Broker, topic: &str, partitions: i32) {
-    let (mut client, mut left) = (broker.connect(), Vec::from_iter(0..partitions));
-    eventually("every partition takes a write", || {
-        let batch = |index: &i32| (*index, batches::keyed([(index.to_string(), Some([7; 100]))]));
-        let answer = client.call(&produce_request(topic, left.iter().map(batch)), BY_NAME);
-        let refused = answer.responses[0].partition_responses.iter().filter(|it| it.error_code != 0);
-        left = refused.map(|it| it.index).collect();
-        left.is_empty().then_some(())
-    });
+    let batch = |index: i32| (index, batches::keyed([(index.to_string(), Some([7; 100]))]));
+    write_once(&mut broker.connect(), produce_request(topic, (0..partitions).map(batch)));
 }
 
 /// The answer is decoded once. The others must equal it, or the client would take longer than the broker.

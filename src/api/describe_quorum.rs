@@ -12,17 +12,16 @@ use super::errors::{Refusal, outcome};
 use super::translate::text;
 use crate::controller::Progress;
 use crate::metadata::Operation;
-use crate::types::Timestamp;
+use crate::types::{METADATA_TOPIC, Timestamp};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
-
-const TOPIC: &str = "__cluster_metadata";
 
 pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
     let progress = match &request.topics[..] {
         _ if let Err(refusal) = call.check_cluster(Operation::Describe) => Err(refusal),
         [topic]
-            if topic.topic_name.as_str() == TOPIC && topic.partitions.iter().map(|it| it.partition_index).eq([0]) =>
+            if topic.topic_name.as_str() == METADATA_TOPIC
+                && topic.partitions.iter().map(|it| it.partition_index).eq([0]) =>
         {
             call.broker.controller.describe(PATIENCE).await.map_err(Refusal::from)
         }
@@ -60,14 +59,14 @@ pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> Describe
         Node::default().with_node_id(member.id.0.into()).with_listeners(listener.into_iter().collect())
     });
     response
-        .with_topics(vec![TopicData::default().with_topic_name(text(TOPIC)).with_partitions(vec![partition])])
+        .with_topics(vec![TopicData::default().with_topic_name(text(METADATA_TOPIC)).with_partitions(vec![partition])])
         .with_nodes(nodes.collect())
 }
 
 fn unknown(request: DescribeQuorumRequest) -> DescribeQuorumResponse {
     let answer = PartitionData::default()
         .with_error_code(Code::UnknownTopicOrPartition.code())
-        .with_error_message(Some("Ask for partition 0 of __cluster_metadata, and nothing else.".into()));
+        .with_error_message(Some(format!("Ask for partition 0 of {METADATA_TOPIC}, and nothing else.").into()));
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| answer.clone().with_partition_index(it.partition_index));
         TopicData::default().with_topic_name(topic.topic_name).with_partitions(partitions.collect())

@@ -6,7 +6,7 @@ use super::change::Change;
 use super::command::{NewTopic, Outcome, Placement};
 use super::rejection::Rejection;
 use crate::metadata::{PartitionState, Record, Topic};
-use crate::types::{NodeId, TopicId, is_internal_topic};
+use crate::types::{METADATA_TOPIC, NodeId, TopicId, is_internal_topic};
 
 /// In the whole cluster. Internal topics may go further, so that a full cluster still has its groups.
 pub const MAX_PARTITIONS: usize = 100_000;
@@ -37,7 +37,7 @@ impl Change<'_> {
     pub(super) fn create_topic(&mut self, new: NewTopic) -> Result<Outcome, Rejection> {
         let NewTopic { id, name, placement, overrides, fold_case } = new;
         check_topic_name(&name)?;
-        if name == "__cluster_metadata" {
+        if name == METADATA_TOPIC {
             return Err(Rejection::Invalid("This name is reserved for the quorum.".to_owned()));
         }
         if let Some(repeated) = self.image.topic(id) {

@@ -135,6 +135,13 @@ impl Run {
         true
     }
 
+    /// Another topic takes its name.
+    fn delete(&mut self, storage: &Storage, topic: usize) {
+        storage.delete(&self.log(storage, topic));
+        self.deleted.insert(self.topics[topic].id.topic);
+        self.topics[topic] = Modelled::new(self.rng.u128(..));
+    }
+
     /// Takes one random step, and returns false once the disk has failed.
     fn step(&mut self, storage: &Storage, survives_commit: bool) -> bool {
         let topic = self.rng.usize(..NAMES.len());
@@ -151,11 +158,7 @@ impl Run {
                 self.topics.iter_mut().for_each(|topic| topic.safe = topic.batches.len())
             }
             55..89 => return false,
-            89 => {
-                storage.delete(&self.log(storage, topic));
-                self.deleted.insert(self.topics[topic].id.topic);
-                self.topics[topic] = Modelled::new(self.rng.u128(..));
-            }
+            89 => self.delete(storage, topic),
             90..93 => return self.truncate(storage, topic),
             _ => self.check_reads(storage, topic),
         }
@@ -292,6 +295,42 @@ fn each_seed(run: impl Fn(u64) + Sync) {
 #[test]
 fn power_cuts_lose_nothing_committed() {
     each_seed(|seed| Run::new(seed, Durability::Disk).live(true));
+}
+
+/// One story with rolls, checkpoints, cuts and a deletion, and then its recovery, is ended at each change to the disk.
+#[test]
+fn a_power_cut_at_each_step_loses_nothing_committed() {
+    let story = |changes: u64| {
+        let mut run = Run::new(0, Durability::Disk);
+        let storage = run.open().unwrap();
+        run.disk.fail_after(changes);
+        let is_whole = (0..60).all(|_| run.step(&storage, true)) && run.truncate(&storage, 0) && {
+            run.delete(&storage, 1);
+            (0..20).all(|_| run.step(&storage, true))
+        };
+        run.rng.seed(changes);
+        (run, is_whole)
+    };
+    for changes in 0.. {
+        let (mut run, is_whole) = story(changes);
+        run.crash(true);
+        run.check_recovered(&run.open().unwrap());
+        if is_whole {
+            break;
+        }
+    }
+    for changes in 0.. {
+        let mut run = story(u64::MAX).0;
+        run.crash(false);
+        run.disk.fail_after(changes);
+        let is_whole = run.open().is_ok();
+        run.rng.seed(changes);
+        run.crash(true);
+        run.check_recovered(&run.open().unwrap());
+        if is_whole {
+            break;
+        }
+    }
 }
 
 #[test]

@@ -333,6 +333,33 @@ fn a_log_keeps_what_its_model_does_through_cleaning_and_crashes() {
 }
 
 #[test]
+fn a_crash_at_each_step_of_compaction_and_retention_keeps_what_the_model_does() {
+    for changes in 0.. {
+        let mut run = Run::new(0);
+        run.policy = Policy::default();
+        let (storage, log) = run.recover();
+        (0..60)
+            .try_for_each(|_| run.append(&storage, &log, None, None))
+            .and_then(|()| run.commit(&storage, &log))
+            .unwrap();
+        storage.checkpoint(run.now).unwrap();
+        let size = log.size();
+        run.policy = Policy { retention_bytes: Some(size / 2), compaction: Some(COMPACTION), ..run.policy };
+        storage.set_policy(&log, run.policy);
+        run.now.0 += 1000;
+        run.disk.fail_after(changes);
+        let cleaned = storage.expire(run.now).is_ok() && storage.compact(run.now).is_ok_and(|has_worked| has_worked);
+        let is_whole = cleaned && storage.checkpoint(run.now).is_ok();
+        assert!(is_whole || changes < 1000, "it was never cleaned");
+        run.rng.seed(changes);
+        let (_storage, log) = run.recover();
+        if is_whole {
+            return assert!(log.start_offset() > Offset(0) && log.size() < size);
+        }
+    }
+}
+
+#[test]
 fn a_full_disk_refuses_producers_serves_reads_and_recovers_once_retention_has_freed_space() {
     let (memory, mut run) = (MemoryDisk::default(), Run::new(0));
     memory.limit_to(8 << 20);

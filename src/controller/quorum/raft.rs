@@ -361,6 +361,35 @@ mod tests {
         assert!(matches!(LogStore::open(Arc::new(disk), Path::new("/"), false).await, Err(FileError::Damaged { .. })));
     }
 
+    #[tokio::test]
+    async fn a_power_cut_at_each_step_of_a_snapshot_loses_no_acknowledged_entry() {
+        let write = async |(quorum, term): &(Quorum, Term)| {
+            let next = ProducerId(quorum.image().next_producer_id().0 + 1);
+            quorum.write(*term, vec![Record::NextProducerId(next)]).await.ok().map(|_| next)
+        };
+        let (before, snapshot) = (MemoryDisk::default(), Path::new("/ottla.metadata.snapshot"));
+        let leader = lead(&before).await.unwrap();
+        while write(&leader).await.unwrap().0 < 245 {}
+        leader.0.stop().await;
+        assert_eq!(before.read(snapshot).unwrap(), None);
+        let mut has_snapshot = false;
+        for changes in 0..100 {
+            let disk = before.after_kill();
+            let (leader, mut acknowledged) = (lead(&disk).await.unwrap(), ProducerId(0));
+            disk.fail_after(changes);
+            while let Some(next) = write(&leader).await {
+                acknowledged = next;
+            }
+            leader.0.stop().await;
+            let disk = disk.after_power_cut(changes);
+            has_snapshot |= disk.read(snapshot).unwrap().is_some();
+            let (quorum, _) = lead(&disk).await.unwrap();
+            assert!(quorum.image().next_producer_id() >= acknowledged, "after {changes} changes");
+            quorum.stop().await;
+        }
+        assert!(has_snapshot);
+    }
+
     /// Enough entries for snapshots and purges, with the power cut at any step of them.
     #[tokio::test]
     async fn power_cuts_lose_no_acknowledged_entry() {

@@ -23,7 +23,7 @@ use crate::security::quotas::set_quota_request;
 use crate::security::{READ, TOPIC, acl, set_password_request};
 use crate::support::batches::{batch, keyed, sequenced};
 use crate::support::eventually;
-use crate::support::process::{Broker, Product, ottla};
+use crate::support::process::{Broker, Product, files_in, ottla};
 use crate::support::security::{AUTHORIZER, secured};
 use crate::support::transactions::{NEW, OLD, Transactional, patiently};
 use crate::support::wire::*;
@@ -203,6 +203,34 @@ fn a_directory_of_format_2_opens_whole() {
     // What it has made of the directory must open too.
     broker.kill();
     check(&broker.started());
+}
+
+/// A journal or a metadata log that is cut short cannot be told from one that a crash has ended.
+#[test]
+fn damage_to_any_file_is_named_or_costs_nothing() {
+    let original = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-2"));
+    let files = files_in(original).into_iter().chain(files_in(&original.join("t-0")));
+    let files = files.filter(|path| path.is_file() && path.metadata().unwrap().len() > 0);
+    for (file, is_cut) in files.flat_map(|file| [(file.clone(), false), (file, true)]) {
+        let name = file.strip_prefix(original).unwrap().to_str().unwrap();
+        if is_cut && ["ottla.journal.0", "ottla.metadata.log"].contains(&name) {
+            continue;
+        }
+        let mut broker = copy_of(original);
+        edit(&broker.data.join(name), |bytes| match bytes.len() / 2 {
+            half if is_cut => bytes.truncate(half),
+            half => bytes[half.min(40)] ^= 1,
+        });
+        broker.spawn(broker.command());
+        eventually("it has started or ended", || {
+            (broker.exit_status().is_some() || broker.log().contains("is ready")).then_some(())
+        });
+        println!("{name}, {}", if is_cut { "cut" } else { "flipped" });
+        if ![&format!("{name} is damaged"), "t-0 is labelled with"].iter().any(|it| broker.log().contains(it)) {
+            assert!(broker.has_process());
+            check(&broker);
+        }
+    }
 }
 
 #[test]

@@ -9,9 +9,9 @@ use regex::Regex;
 use super::suite::{Brokers, Outcome, Stage, Suite, Test, install, launch, program, single_node};
 use crate::support::cluster::Cluster;
 use crate::support::process::{APACHE_KAFKA, Product};
+use crate::support::security::AUTHORIZER;
 
 const VERSION: &str = "2.16.0";
-const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 /// They expect to be denied something, which a super user never is.
 const DENIED: [&str; 3] = ["0109", "0115", "0119"];
 /// They start first, so that the others run while they wait.
