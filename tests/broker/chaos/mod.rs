@@ -47,11 +47,12 @@ const SURVIVOR: i32 = 1;
 
 /// How much of each kind has been done.
 type Tally = BTreeMap<&'static str, usize>;
+type Fault<'a> = (&'static str, &'a dyn Fn(&mut Site));
 
 /// Returns the fault's name.
 fn do_harm(site: &mut Site, topics: &[Arc<Topic>], mortals: &[i32]) -> &'static str {
     let [node, other, mortal] = [&NODES[..], &NODES, mortals].map(|ids| *fastrand::choice(ids).unwrap());
-    let faults: [(&str, &dyn Fn(&mut Site)); 14] = [
+    let faults: [Fault<'_>; _] = [
         ("kills", &|site| site.kill(mortal)),
         ("stops", &|site| site.terminate(mortal)),
         ("freezes", &|site| site.freeze(node)),
