@@ -14,7 +14,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::history::{History, Outcome, Seen, Transaction, Value};
 use super::topics::{self, Kind, PARTITIONS};
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, eventually};
 
 pub const PROCESSORS: i32 = 2;
 /// A processor that waits longer for an answer starts anew.
@@ -121,6 +121,8 @@ impl Topic {
             run.extend(seen.inspect(|seen| note(*seen)));
         }
         self.history().runs.push(run);
+        let closing = spawn(move || drop(consumer));
+        eventually(&format!("a member of {group} has closed"), || closing.is_finished().then_some(()));
     }
 
     /// Reads its share of the partitions and writes to all, in transactions. After any failure it starts anew.
