@@ -67,7 +67,7 @@ dist:
 	cp -r target/release/ottla README.md CHANGELOG.md LICENSE config docs target/dist/$(NAME)
 	cd target/dist && tar -czf $(NAME).tar.gz $(NAME) && sha256sum $(NAME).tar.gz >$(NAME).tar.gz.sha256
 
-# Beside Apache Kafka, in over an hour. Needs Linux, kcat, java, mvn and go. Try ARGS=--help.
+# Beside Apache Kafka, in about two hours. Needs Linux, kcat, java, mvn and go. Try ARGS=--help.
 bench:
 	cargo bench --locked --bench compare -- $(ARGS)
 
