@@ -36,9 +36,9 @@ compat: docs
 chaos:
 	cargo test --locked --test broker --config "target.'cfg(unix)'.runner='unshare --net --mount'" -- --ignored --nocapture chaos
 
-# The simulated cluster under 10,000 seeds, on every core.
+# The simulated cluster under 10,000 seeds, or OTTLA_SEEDS, on every core. Optimized, with its assertions.
 sim:
-	OTTLA_SEEDS=$${OTTLA_SEEDS:-0..10000} cargo test --locked --release --lib no_faults
+	OTTLA_SEEDS=$${OTTLA_SEEDS:-0..10000} cargo test --locked --config profile.dev.package.ottla.opt-level=2 --lib no_faults
 
 # Each of our parsers for SECONDS, within 512 MB. Try -j2.
 FUZZ_TARGETS = frames batches codecs journal scram settings

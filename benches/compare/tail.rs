@@ -28,14 +28,15 @@ type Case = (&'static str, &'static [(&'static str, &'static str)], bool);
 
 const CASES: [Case; 4] = [
     ("rolls and checkpoints", &[], false),
-    ("retention too", &[("retention.bytes", "4194304"), ("file.delete.delay.ms", "1000")], false),
+    ("retention too", &[("retention.bytes", "1048576"), ("file.delete.delay.ms", "1000")], false),
     ("compaction too", &[("cleanup.policy", "compact"), ("file.delete.delay.ms", "1000")], false),
     ("a cold reader too", &[], true),
 ];
 
 /// Each connection, with the requests that it sends in turn.
 fn producers(cluster: &Cluster, topic: &str, settings: &[(&str, &str)]) -> Vec<(Connection, Vec<Vec<u8>>)> {
-    cluster[1].connect().create_topic(topic, CONNECTIONS as i32, &[&[("segment.bytes", "4194304")], settings].concat());
+    // The least that is allowed, so that even the slowest rate rolls and cleans several times.
+    cluster[1].connect().create_topic(topic, CONNECTIONS as i32, &[&[("segment.bytes", "1048576")], settings].concat());
     let frame = |partition: usize, first: usize| {
         let batch = batches::keyed((first..first + RECORDS).map(|key| (format!("key-{key:08}"), Some([7; 100]))));
         wire::encode(&produce_request(topic, [(partition as i32, batch)]), BY_NAME, 0)

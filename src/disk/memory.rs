@@ -22,11 +22,37 @@ struct Versions<T> {
     synced: T,
     /// Bytes that a failed sync has dropped: still visible, but not saved until they are written again.
     dropped: BTreeSet<usize>,
+    /// Covers the bytes that have changed since the last sync.
+    changed: Option<Range<usize>>,
 }
 
 impl<T: Clone> Versions<T> {
     fn settled(value: T) -> Self {
-        Versions { live: value.clone(), synced: value, dropped: BTreeSet::new() }
+        Versions { live: value.clone(), synced: value, dropped: BTreeSet::new(), changed: None }
+    }
+}
+
+impl Versions<Vec<u8>> {
+    fn note_change(&mut self, range: Range<usize>) {
+        let known = self.changed.take().unwrap_or(range.clone());
+        self.changed = Some(known.start.min(range.start)..known.end.max(range.end));
+    }
+
+    fn resize(&mut self, size: usize) {
+        if size > self.live.len() {
+            self.note_change(self.live.len()..size);
+        }
+        self.live.resize(size, 0);
+    }
+
+    fn sync(&mut self) {
+        let Versions { live, synced, dropped, changed } = self;
+        synced.resize(live.len(), 0);
+        let Range { start, end } = changed.take().unwrap_or_default();
+        let changed = start.min(live.len())..end.min(live.len());
+        let old = Vec::from_iter(dropped.range(changed.clone()).map(|&at| (at, synced[at])));
+        synced[changed.clone()].copy_from_slice(&live[changed]);
+        old.into_iter().for_each(|(at, byte)| synced[at] = byte);
     }
 }
 
@@ -178,10 +204,7 @@ impl State {
 
     fn sync(&mut self, inode: usize) {
         match &mut self.inodes[inode] {
-            Inode::File(Versions { live, synced, dropped }) => {
-                let old = std::mem::replace(synced, live.clone());
-                dropped.range(..live.len()).for_each(|&at| synced[at] = old.get(at).copied().unwrap_or(0));
-            }
+            Inode::File(file) => file.sync(),
             Inode::Dir(dir) => dir.synced.clone_from(&dir.live),
         }
     }
@@ -276,18 +299,18 @@ impl File for MemoryFile {
         for part in parts.iter().filter(|part| !part.is_empty()) {
             let mut state = self.disk.change()?;
             state.check_room(self.inode, (position + part.len()) as u64)?;
-            let Versions { live: bytes, dropped, .. } = state.file(self.inode)?;
-            let end = position + part.len();
-            dropped.retain(|at| !(position..end).contains(at));
-            bytes.resize(bytes.len().max(end), 0);
-            bytes[position..end].copy_from_slice(part);
+            let (file, end) = (state.file(self.inode)?, position + part.len());
+            file.dropped.retain(|at| !(position..end).contains(at));
+            file.resize(file.live.len().max(end));
+            file.note_change(position..end);
+            file.live[position..end].copy_from_slice(part);
             position = end;
         }
         Ok(())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.disk.change()?.file(self.inode)?.live.resize(size as usize, 0);
+        self.disk.change()?.file(self.inode)?.resize(size as usize);
         Ok(())
     }
 
@@ -303,8 +326,9 @@ impl File for MemoryFile {
         let synced = self.disk.change().map(|mut state| state.sync(self.inode));
         if synced.is_err() {
             let mut state = self.disk.0.lock();
-            let Versions { live, synced, dropped } = state.file(self.inode)?;
-            dropped.extend((0..live.len()).filter(|&at| live[at] != synced.get(at).copied().unwrap_or(0)));
+            let Versions { live, synced, dropped, changed } = state.file(self.inode)?;
+            let differs = |&at: &usize| live.get(at).is_some_and(|byte| *byte != synced.get(at).copied().unwrap_or(0));
+            dropped.extend(changed.clone().unwrap_or_default().filter(differs));
         }
         synced
     }

@@ -6,6 +6,9 @@ use super::validate::ValidBatch;
 use crate::types::Timestamp;
 use crate::varint;
 
+/// Room for a record's lengths, so that its buffers grow once.
+const FRAMING_BYTES: usize = 24;
+
 #[derive(Debug, Default)]
 pub struct BatchBuilder {
     body: Vec<u8>,
@@ -29,12 +32,14 @@ impl BatchBuilder {
     pub fn push_with(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[RecordHeader<'_>]) -> usize {
         let (record, before) = (&mut self.record, self.body.len());
         record.clear();
+        record.reserve(FRAMING_BYTES + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len));
         // No attributes, and the batch's own timestamp.
         record.extend([0, 0]);
         varint::put_signed(record, self.count.into());
         put_fields(record, [key, value]);
         varint::put_signed(record, headers.len() as i64);
         headers.iter().for_each(|(name, value)| put_fields(record, [Some(name), *value]));
+        self.body.reserve(FRAMING_BYTES + record.len());
         varint::put_signed(&mut self.body, record.len() as i64);
         self.body.extend_from_slice(record);
         self.count += 1;

@@ -8,6 +8,8 @@ use parking_lot::{Condvar, Mutex};
 pub struct Alarm {
     state: Mutex<State>,
     changed: Condvar,
+    #[cfg(test)]
+    changed_in_simulation: tokio::sync::Notify,
 }
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ impl Alarm {
             state.delay = Some(delay);
             drop(state);
             self.changed.notify_one();
+            #[cfg(test)]
+            self.changed_in_simulation.notify_waiters();
         }
     }
 
@@ -40,12 +44,20 @@ impl Alarm {
         self.state.lock().stopped
     }
 
-    /// For a simulation, which calls this instead of `wait` each time that `elapsed` has passed.
+    /// The same as `wait`, on simulated time.
     #[cfg(test)]
-    pub fn is_due_after(&self, elapsed: Duration) -> bool {
-        let mut state = self.state.lock();
-        state.delay = state.delay.map(|delay| delay.saturating_sub(elapsed));
-        !state.stopped && state.delay.take_if(|delay| delay.is_zero()).is_some()
+    pub async fn rung(&self) -> bool {
+        loop {
+            let (changed, delay) = (self.changed_in_simulation.notified(), self.state.lock().delay);
+            match delay {
+                None => changed.await,
+                Some(delay) if tokio::time::timeout(delay, changed).await.is_ok() => {}
+                Some(_) => {
+                    self.state.lock().delay = None;
+                    return !self.is_stopped();
+                }
+            }
+        }
     }
 
     /// Blocks until the alarm rings, and returns false once it is stopped.

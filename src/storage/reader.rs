@@ -17,6 +17,8 @@ use crate::disk::{Open, Wait};
 use crate::record::{Batch, HEADER_BYTES, Header};
 use crate::types::{Offset, Timestamp};
 
+const LARGE_GAP_BYTES: u64 = if cfg!(test) { 1000 } else { 32 << 10 };
+
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimit {
     /// Nothing from here on is returned.
@@ -163,7 +165,17 @@ impl Reader {
         let relative_offset = offset - self.summary.base_offset;
         let end = self.written.min(limit.end.bytes.saturating_sub(self.start_bytes));
         let index = self.offset_index(relative_offset)?;
-        let [floor, ceiling] = index.around(|entry: OffsetEntry| entry.relative_offset <= relative_offset);
+        let [mut floor, ceiling] = index.around(|entry: OffsetEntry| entry.relative_offset <= relative_offset);
+        // A large batch before the wanted one is neither loaded nor checked, if the next entry is the wanted one's.
+        if let Some(next) = ceiling.filter(|it| it.position > floor.map_or(0, |it| it.position) + LARGE_GAP_BYTES)
+            && next.position + HEADER_BYTES as u64 <= end
+            && Header::parse(&self.view(next.position..next.position + HEADER_BYTES as u64)?).is_ok_and(|header| {
+                header.base_offset() <= offset
+                    && header.last_offset() == self.summary.base_offset + next.relative_offset
+            })
+        {
+            floor = ceiling;
+        }
         let from = floor.map_or(0, |entry| entry.position);
         // A batch further than the interval from the last indexed one is itself indexed.
         let latest_start = ceiling.map_or(from + self.summary.indexes.interval_bytes, |entry| entry.position);

@@ -80,11 +80,11 @@ impl Workers {
 
 #[cfg(test)]
 async fn simulate(storage: Arc<Storage>, alarm: AlarmOf, job: Job) {
-    loop {
-        let started = tokio::time::Instant::now();
-        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    while alarm(&storage.alarms).rung().await {
+        // So that a crash can come first.
+        tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(..5))).await;
         crate::task::simulated_disk_delay().await;
-        if alarm(&storage.alarms).is_due_after(started.elapsed()) && job(&storage).is_err() {
+        if alarm(&storage.alarms).is_stopped() || job(&storage).is_err() {
             return;
         }
     }

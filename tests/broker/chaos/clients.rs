@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{sleep, spawn};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -19,6 +20,8 @@ use crate::support::{PATIENCE, eventually};
 pub const PROCESSORS: i32 = 2;
 /// A processor that waits longer for an answer starts anew.
 const TIMEOUT: Duration = Duration::from_secs(8);
+/// The variable for the consumers' `debug` setting, such as `cgrp,broker`.
+const DEBUG: &str = "OTTLA_CHAOS_DEBUG";
 const POLL: Duration = Duration::from_millis(20);
 
 /// Shared by its clients.
@@ -50,7 +53,13 @@ impl ProducerContext for Receipts {
 #[derive(Default)]
 struct Rebalances(AtomicBool);
 
-impl ClientContext for Rebalances {}
+impl ClientContext for Rebalances {
+    fn log(&self, _: RDKafkaLogLevel, kind: &str, text: &str) {
+        if std::env::var_os(DEBUG).is_some() {
+            eprintln!("% {} {self:p} {kind} {text}", humantime::format_rfc3339_millis(SystemTime::now()));
+        }
+    }
+}
 
 impl ConsumerContext for Rebalances {
     fn pre_rebalance(&self, _: &BaseConsumer<Self>, _: &Rebalance<'_>) {
@@ -85,7 +94,8 @@ impl Topic {
     fn consumer(&self, group: &str, settings: &[(&str, &str)]) -> BaseConsumer<Rebalances> {
         let mut config = self.client(settings);
         config.set("group.id", group).set("auto.offset.reset", "earliest").set("check.crcs", "true");
-        config.create_with_context(Rebalances::default()).unwrap()
+        config.extend(std::env::var(DEBUG).map(|parts| ("debug".to_owned(), parts)));
+        config.set_log_level(RDKafkaLogLevel::Debug).create_with_context(Rebalances::default()).unwrap()
     }
 
     fn send(&self, producer: &ThreadedProducer<Receipts>, value: Value) -> KafkaResult<()> {
