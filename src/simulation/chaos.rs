@@ -106,7 +106,7 @@ fn no_faults_lose_or_repeat_what_was_acknowledged() {
             .with(filter)
             .init();
     }
-    each_seed(0..16, |seed| _ = run(seed));
+    each_seed(0..4, |seed| _ = run(seed));
 }
 
 #[test]

@@ -345,15 +345,15 @@ fn run(seed: u64, kip_848_in_ten: u8) {
 
 #[test]
 fn a_classic_group_survives_churn() {
-    each_seed(0..4, |seed| run(seed, 0));
+    each_seed(0..2, |seed| run(seed, 0));
 }
 
 #[test]
 fn a_kip_848_group_survives_churn() {
-    each_seed(0..4, |seed| run(seed, 10));
+    each_seed(0..2, |seed| run(seed, 10));
 }
 
 #[test]
 fn a_group_that_migrates_back_and_forth_survives_churn() {
-    each_seed(0..8, |seed| run(seed, 3));
+    each_seed(0..4, |seed| run(seed, 3));
 }

@@ -1,8 +1,10 @@
 //! What must hold of every replica after every tick.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::network::Host;
+use crate::metadata::Image;
 use crate::replication::{Partition, Replicas};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
@@ -18,37 +20,50 @@ struct Record {
 
 #[derive(Default)]
 pub struct Committed {
-    partitions: BTreeMap<PartitionId, Record>,
+    places: BTreeMap<PartitionId, usize>,
+    records: Vec<Record>,
     processes: u64,
 }
+
+/// A replica's high watermark at the last tick, with its epoch if it led.
+type Last = (Offset, Option<LeaderEpoch>);
 
 /// Of one process.
 #[derive(Default)]
 pub struct Seen {
     number: Option<u64>,
-    /// Each replica's high watermark at the last tick, with its epoch if it led.
-    replicas: BTreeMap<PartitionId, (Offset, Option<LeaderEpoch>)>,
+    image: Arc<Image>,
+    /// By the place of their records.
+    replicas: BTreeMap<usize, (Arc<Partition>, Last)>,
 }
 
 impl Committed {
     pub fn check(&mut self, host: Host, replicas: &Replicas, seen: &mut Seen) {
         self.processes += u64::from(seen.number.is_none());
         let (process, hosted) = ((host, *seen.number.get_or_insert(self.processes)), replicas.hosted());
-        // The others are many, and are checked by their clients.
-        for topic in hosted.image.topics().filter(|topic| !topic.name.starts_with(super::topics::PREFIX)) {
-            for index in 0..topic.partitions.len() as i32 {
-                let Ok(partition) = hosted.with_id(topic.id).and_then(|it| it.partition(index)) else { continue };
-                let id = PartitionId { topic: topic.id, index };
-                self.partitions.entry(id).or_default().check(process, partition, seen.replicas.entry(id).or_default());
+        if !Arc::ptr_eq(&hosted.image, &seen.image) {
+            seen.image = hosted.image.clone();
+            // The others are many, and are checked by their clients.
+            for topic in hosted.image.topics().filter(|topic| !topic.name.starts_with(super::topics::PREFIX)) {
+                for index in 0..topic.partitions.len() as i32 {
+                    let Ok(partition) = hosted.with_id(topic.id).and_then(|it| it.partition(index)) else { continue };
+                    let place = *self.places.entry(partition.log.id()).or_insert(self.records.len());
+                    self.records.resize_with(self.places.len(), Record::default);
+                    seen.replicas.entry(place).or_insert_with(|| (partition.clone(), Last::default())).0 =
+                        partition.clone();
+                }
             }
+        }
+        for (place, (partition, last)) in &mut seen.replicas {
+            self.records[*place].check(process, partition, last);
         }
     }
 }
 
 impl Record {
-    fn check(&mut self, process: (Host, u64), partition: &Partition, last: &mut (Offset, Option<LeaderEpoch>)) {
+    fn check(&mut self, process: (Host, u64), partition: &Partition, last: &mut Last) {
         let (log, epoch, host) = (&partition.log, partition.leadership().map(|(epoch, _)| epoch), process.0);
-        let (bounds, name) = (log.bounds(), log.name());
+        let (bounds, name) = (log.bounds(), std::fmt::from_fn(|out| write!(out, "{}", log.name())));
         if let Some(epoch) = epoch {
             assert_eq!(
                 *self.leaders.entry(epoch).or_insert(process),

@@ -20,3 +20,6 @@ mod topics;
 mod transactional;
 mod transactions;
 mod world;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
