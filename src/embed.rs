@@ -24,10 +24,12 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::assign::Assignor;
-use crate::config::{Config, ConfigError, Sources, local_cluster};
+pub use crate::config::ConfigError;
+use crate::config::{Config, Sources, local_cluster};
 use crate::disk::OsDisk;
 use crate::net::ReservedPort;
-use crate::node::{Node, NodeError};
+use crate::node::Node;
+pub use crate::node::NodeError;
 
 /// How long a node waits for a quorum.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -11,7 +11,7 @@ pub mod fuzz;
 #[cfg(test)]
 mod simulation;
 
-pub mod node;
+mod node;
 
 mod http;
 
@@ -38,7 +38,8 @@ mod metadata;
 
 #[warn(missing_docs)]
 pub mod assign;
-pub mod config;
+mod config;
+mod embedded;
 mod record;
 mod wire;
 
@@ -46,7 +47,7 @@ mod fields;
 mod pattern;
 
 mod checksum;
-pub mod disk;
+mod disk;
 mod metrics;
 mod neighbours;
 mod net;
@@ -54,7 +55,7 @@ mod net;
 mod pages;
 #[cfg(test)]
 mod seeds;
-pub mod types;
+mod types;
 mod varint;
 
 mod task;

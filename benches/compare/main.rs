@@ -26,7 +26,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::Parser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use load::WORKLOADS;
 use measure::{Mode, Plan};
@@ -103,8 +102,7 @@ fn main() {
         let said = String::from_utf8_lossy(&installed.stderr);
         assert!(installed.status.success(), "installing Kafka needs java and mvn:\n{said}");
     }
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    support::raise_open_file_limit();
 
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
     fs::create_dir_all(&dir).unwrap();

@@ -17,12 +17,10 @@ use crate::config::{Kind, Layer, Overrides, SETTINGS, Scope, Setting, Source, Va
 use crate::controller::{Rejection, Resource, check_topic_name};
 use crate::metadata::{Image, Operation, PartitionState, ResourceType, min_isr};
 use crate::types::NodeId;
+use crate::wire::config_codes::{BROKER, GROUP, TOPIC};
 
 pub const VERSIONS: RangeInclusive<i16> = 1..=4;
 
-pub const TOPIC: i8 = 2;
-pub const BROKER: i8 = 4;
-pub const GROUP: i8 = 32;
 const MIN_ISR: &str = "min.insync.replicas";
 
 /// A setting as one resource has it.

@@ -8,19 +8,15 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::context::Call;
-use super::describe_configs::{TOPIC, resource_named};
+use super::describe_configs::resource_named;
 use super::errors::{Refusal, outcome};
 use super::translate::remove_repeats;
 use crate::config::{Kind, Scope, Values};
 use crate::controller::{Command, Edit};
 use crate::metadata::Operation;
+use crate::wire::config_codes::{APPEND, DELETE, SET, SUBTRACT, TOPIC};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
-
-const SET: i8 = 0;
-const DELETE: i8 = 1;
-const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
 
 pub async fn handle(call: &Call<'_>, request: IncrementalAlterConfigsRequest) -> IncrementalAlterConfigsResponse {
     alter(call, request, false).await

@@ -7,14 +7,13 @@ use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
 use super::context::Call;
-use super::describe_configs::{BROKER, GROUP, TOPIC};
 use super::translate::text;
 use crate::metadata::Operation;
+use crate::wire::config_codes::{BROKER, BROKER_LOGGER, GROUP, TOPIC};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
 /// There are none of these. Version 0 asks only for client metrics.
-const BROKER_LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
 
 pub async fn handle(call: &Call<'_>, request: ListConfigResourcesRequest) -> ListConfigResourcesResponse {

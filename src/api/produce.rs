@@ -17,6 +17,7 @@ use super::broker::Broker;
 use super::context::{Call, Started};
 use super::errors::Refusal;
 use super::leader_hints::{Hints, turns_away};
+use super::setbacks::claim_of;
 use super::transactions::before_fencing;
 use super::translate::{millis, text};
 use crate::metadata::{Operation, ResourceType, Traffic};
@@ -48,6 +49,7 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         inline_bytes: INLINE_BYTES,
         request_bytes: REQUEST_BYTES,
         listable_records: MAX_REFUSED_RECORDS,
+        is_behind: false,
         ticket: Ticket::default(),
         unverified: Vec::new(),
         unreplicated: Vec::new(),
@@ -56,26 +58,35 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
     let throttle_time_ms = call.charge(call.quota(Traffic::Produce), call.size);
     let access = check_transactional_id(&call, &request);
     let mut topics = Vec::with_capacity(request.topic_data.len());
+    // A connection starts one request at a time.
+    let mut setbacks = std::mem::take(&mut *call.client.setbacks.lock());
+    setbacks.next_request();
     for data in request.topic_data {
         let topic = access.clone().and_then(|()| writable(&call, &data));
         let mut partitions = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let answer = PartitionProduceResponse::default().with_index(partition.index);
             let (place, records) = ((topics.len(), partitions.len()), partition.records.unwrap_or_default());
+            let (name, claim) = ((&data.name, data.topic_id, partition.index), claim_of(&records));
+            appender.is_behind = claim.is_some_and(|claim| setbacks.is_behind(name, claim));
             partitions.push(match appender.append(&topic, partition.index, place, records).await {
                 Ok(Some(appended)) => accept(answer, appended),
                 Ok(None) => answer,
-                Err(failure) => refuse(answer, failure, call.version()),
+                Err(mut failure) => {
+                    claim.into_iter().for_each(|claim| setbacks.review(name, claim, &mut failure.0));
+                    refuse(answer, failure, call.version())
+                }
             });
         }
         let answer = TopicProduceResponse::default().with_name(text(&data.name)).with_topic_id(data.topic_id);
         topics.push(answer.with_partition_responses(partitions));
     }
+    *call.client.setbacks.lock() = setbacks;
+    appender.is_behind = false;
 
     if !appender.unverified.is_empty() {
         Box::pin(appender.verify(request.transactional_id.as_deref().map_or("", |id| id), &mut topics)).await;
     }
-    call.client.setbacks.lock().review(&mut topics);
 
     // A connection's turn is counted in bytes on the wire, which say little about this work.
     if INLINE_BYTES - appender.inline_bytes > YIELD_BYTES {
@@ -219,6 +230,8 @@ struct Appender<'a> {
     request_bytes: usize,
     /// How many more refused records the answer may list.
     listable_records: usize,
+    /// The batch at hand follows one that must be retried.
+    is_behind: bool,
     /// Commits every batch of the request.
     ticket: Ticket,
     unverified: Vec<Unverified>,
@@ -284,8 +297,10 @@ impl Appender<'_> {
         batch: ValidBatch,
         verified: Option<Fence>,
     ) -> Result<Appended, WriteError> {
-        let (storage, proof) =
-            (&self.broker.replicas.storage, Proof { verified, has_own_epoch: self.has_own_epochs() });
+        let (storage, proof) = (
+            &self.broker.replicas.storage,
+            Proof { verified, has_own_epoch: self.has_own_epochs(), is_behind: self.is_behind },
+        );
         let (appended, receipt) = partition.append(storage, batch, self.acks == ALL, proof, self.now)?;
         self.ticket = self.ticket.max(receipt.ticket);
         self.unreplicated.extend((self.acks == ALL).then(|| (place, partition.clone(), receipt)));

@@ -62,7 +62,7 @@ async fn commit(call: &Call<'_>, request: &TxnOffsetCommitRequest, commits: Vec<
     }
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
     let (shard, mut proof) =
-        (broker.groups.shard(id).await?, Proof { verified: None, has_own_epoch: call.version() >= 5 });
+        (broker.groups.shard(id).await?, Proof { has_own_epoch: call.version() >= 5, ..Proof::default() });
     broker.replicas.storage.ready().await;
     loop {
         shard.check_writable()?;

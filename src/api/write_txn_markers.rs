@@ -60,7 +60,7 @@ pub async fn write(broker: &Broker, request: WriteTxnMarkersRequest) -> WriteTxn
     for it in &request.markers {
         let (producer, commits) = (producer(it.producer_id, it.producer_epoch), it.transaction_result);
         let marker = Marker { producer, commits, coordinator_epoch: it.coordinator_epoch };
-        let proof = Proof { verified: None, has_own_epoch: it.transaction_version >= 2 };
+        let proof = Proof { has_own_epoch: it.transaction_version >= 2, ..Proof::default() };
         for topic in &it.topics {
             for &index in &topic.partition_indexes {
                 appended.push(append(broker, clipped(&topic.name), index, marker, proof).await);

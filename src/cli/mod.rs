@@ -1,6 +1,6 @@
 //! The command line. All but `serve`, `health`, `log` and `recover` are ordinary Kafka clients.
 
-mod access;
+mod acls;
 mod assign;
 mod cluster;
 mod connect;
@@ -15,6 +15,7 @@ mod recover;
 mod serve;
 mod signals;
 mod topics;
+mod users;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -83,11 +84,11 @@ enum Command {
     #[command(after_help = cluster::EXAMPLES)]
     Cluster(Remote<cluster::Arguments>),
     /// Manage SCRAM users
-    #[command(after_help = access::USER_EXAMPLES)]
-    Users(Remote<access::UserArguments>),
+    #[command(after_help = users::EXAMPLES)]
+    Users(Remote<users::Arguments>),
     /// Manage ACLs
-    #[command(after_help = access::ACL_EXAMPLES)]
-    Acls(Remote<access::AclArguments>),
+    #[command(after_help = acls::EXAMPLES)]
+    Acls(Remote<acls::Arguments>),
     /// Look for what is wrong, and say how to fix it
     #[command(after_help = "Examples:\n  ottla doctor\n  ottla doctor --json")]
     Doctor(Remote<cluster::DoctorArguments>),
@@ -115,8 +116,8 @@ async fn run_client(command: Command, out: &mut Output) -> Result {
         Command::Perf(it) => perf::run(it.arguments, &it.connect.cluster()?, out).await,
         Command::Plan(it) => perf::plan(it.arguments, &it.connect.cluster()?, out).await,
         Command::Cluster(it) => cluster::run(it.arguments, &it.connect.cluster()?, out).await,
-        Command::Users(it) => access::users(it.arguments, &it.connect.cluster()?, out).await,
-        Command::Acls(it) => access::acls(it.arguments, &it.connect.cluster()?, out).await,
+        Command::Users(it) => users::run(it.arguments, &it.connect.cluster()?, out).await,
+        Command::Acls(it) => acls::run(it.arguments, &it.connect.cluster()?, out).await,
         Command::Doctor(it) => cluster::doctor(it.arguments, &it.connect.cluster()?, out).await,
         Command::Log(command) => log::run(command, out),
         Command::Recover(command) => recover::run(command, out),

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use super::output::{Output, Problems, Result, cell, list, time};
 use crate::disk::OsDisk;
-use crate::node::recovery::{Occasion, Refounding, Rejoining, Remains, Salvaged, Stopped};
-use crate::storage::{Gap, Outcome};
+use crate::node::recovery::{Gap, Occasion, Outcome, Refounding, Rejoining, Remains, Salvaged, Stopped};
 use crate::types::{CONSUMER_OFFSETS_TOPIC, NodeId, TRANSACTION_STATE_TOPIC, Timestamp};
 
 pub const EXAMPLES: &str = "\

@@ -13,6 +13,7 @@ use super::cluster::reach_goal;
 use super::output::{Output, Result, cell, list, size};
 use crate::client::{self, Cluster, TIMEOUT_MS, check, text};
 use crate::inspect::{self, Goal};
+use crate::wire::config_codes::{DELETE, TOPIC};
 
 pub const EXAMPLES: &str = "\
 Examples:
@@ -176,8 +177,6 @@ async fn describe(cluster: &Cluster, names: &[String], out: &mut Output) -> Resu
 }
 
 async fn alter(cluster: &Cluster, name: &str, shape: Shape, deleted: Vec<String>, out: &mut Output) -> Result {
-    const TOPIC: i8 = 2;
-    const DELETE: i8 = 1;
     let (what, named) = (|| format!("topic {name}"), |key: &str| AlterableConfig::default().with_name(text(key)));
     cluster.leaders(name, false).await?;
     let set = shape.config.iter().map(|(key, value)| named(key).with_value(Some(text(value))));

@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::command::{Command, Outcome};
-use super::placement::Load;
 use super::rejection::Rejection;
 use crate::config::Config;
 use crate::metadata::{Image, Record};
 use crate::types::{NodeId, StartId};
+
+/// How many partitions a broker prefers to lead, and holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub preferred: usize,
+    pub replicas: usize,
+}
 
 /// Each decision sees the image as the ones before it leave it.
 pub struct Change<'a> {

@@ -2,16 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::change::Change;
+use super::change::{Change, Load};
 use super::rejection::Rejection;
 use crate::metadata::{Broker, PartitionState};
 use crate::types::NodeId;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Load {
-    preferred: usize,
-    replicas: usize,
-}
 
 fn count(loads: &mut BTreeMap<NodeId, Load>, replicas: &[NodeId]) {
     for (position, id) in replicas.iter().enumerate() {

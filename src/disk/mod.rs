@@ -3,6 +3,7 @@
 
 pub mod frame;
 mod interface;
+#[cfg(any(fuzzing, test))]
 mod memory;
 mod os;
 mod reserve;
@@ -10,6 +11,7 @@ pub mod state_file;
 mod sys;
 
 pub use interface::{BLOCK_BYTES, Disk, Entry, File, Open, Space, Wait};
+#[cfg(any(fuzzing, test))]
 pub use memory::MemoryDisk;
 pub use os::OsDisk;
 pub use reserve::ReservingDisk;

@@ -1,6 +1,6 @@
 //! Batches, and the framing of their codecs.
 
-use super::Input;
+use super::input::Input;
 use crate::checksum::crc32c;
 use crate::record::{Batch, BatchBuilder, Codec, Compression, HEADER_BYTES, Marker, Rules, ValidBatch, validate};
 use crate::types::Timestamp;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Input;
+use super::input::Input;
 use crate::config::{Login, Offer, Secret};
 use crate::controller::PeerRequest;
 use crate::metadata::Image;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::Input;
+use super::input::Input;
 use crate::config::{Config, SETTINGS, Sources};
 
 /// Parts end at 0xff. The first is a file, and each other one chooses a setting and gives its value.

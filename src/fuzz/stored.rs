@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use uuid::Uuid;
 
-use super::Input;
+use super::input::Input;
 use crate::disk::frame::Stream;
 use crate::disk::{Disk, MemoryDisk, Open};
 use crate::record::BatchBuilder;

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use super::classic::{self, ClassicGroup};
 use super::consumer::{self, Beat, Beaten, Change, ConsumerGroup};
-use super::embedded::PROTOCOL_TYPE;
 use super::environment::Environment;
 use super::error::GroupError;
 use super::messages::{Caller, Join, Leaving, Reply, State, Step, Sync};
 use crate::coordinator::Waiter;
+use crate::embedded::PROTOCOL_TYPE;
 use crate::fields::Reader;
 
 #[derive(Debug)]

@@ -2,7 +2,6 @@
 
 mod classic;
 mod consumer;
-pub mod embedded;
 mod environment;
 mod error;
 mod groups;

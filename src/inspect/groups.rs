@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::records::time_at;
 use super::topics::{TopicView, topics, with_offsets};
 use crate::client::{Cluster, Offsets, Result, check, retrying, text};
-use crate::group::embedded;
+use crate::embedded;
 use crate::types::Timestamp;
 use crate::wire::questions::{Question, Rebalance};
 

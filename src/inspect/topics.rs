@@ -9,6 +9,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeLogDirsRequest, M
 use serde::Serialize;
 
 use crate::client::{Cluster, EARLIEST, LATEST, Offsets, Result, text};
+use crate::wire::config_codes::TOPIC;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TopicView {
@@ -111,7 +112,6 @@ pub async fn configs(
     topics: &[TopicView],
     keys: &[&str],
 ) -> BTreeMap<String, BTreeMap<String, String>> {
-    const TOPIC: i8 = 2;
     const SET_ON_TOPIC: i8 = 1;
     let resources = topics.iter().map(|it| {
         let resource = DescribeConfigsResource::default().with_resource_type(TOPIC).with_resource_name(text(&it.name));

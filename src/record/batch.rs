@@ -1,5 +1,7 @@
 //! A batch's fixed header, and a view of a whole batch.
 
+use bytes::Bytes;
+
 use super::compression::Codec;
 use super::error::BatchError;
 use crate::checksum;
@@ -225,5 +227,21 @@ impl<'a> Batch<'a> {
         let (stored, computed) =
             (u32::from_be_bytes(self.header.field(CRC)), checksum::crc32c(&self.bytes[ATTRIBUTES..]));
         if stored == computed { Ok(()) } else { Err(BatchError::Checksum { stored, computed }) }
+    }
+}
+
+/// A batch that is fit to store. The header is a copy, so that it can be stamped while the body stays in the
+/// buffer that it arrived in.
+#[derive(Clone, Debug)]
+pub struct ValidBatch {
+    pub header: Header,
+    pub body: Bytes,
+}
+
+#[cfg(test)]
+impl ValidBatch {
+    /// The whole batch in one piece.
+    pub fn to_vec(&self) -> Vec<u8> {
+        [self.header.as_bytes(), &self.body].concat()
     }
 }

@@ -1,8 +1,7 @@
 //! Builds the uncompressed batches that Ottla itself writes.
 
-use super::batch::{Header, Sequenced, TRANSACTIONAL};
+use super::batch::{Header, Sequenced, TRANSACTIONAL, ValidBatch};
 use super::records::RecordHeader;
-use super::validate::ValidBatch;
 use crate::types::Timestamp;
 use crate::varint;
 

@@ -2,10 +2,9 @@
 
 use bytes::Buf;
 
-use super::batch::{CONTROL, Header, TRANSACTIONAL};
+use super::batch::{CONTROL, Header, TRANSACTIONAL, ValidBatch};
 use super::builder::BatchBuilder;
 use super::records::next_record;
-use super::validate::ValidBatch;
 use crate::types::{Producer, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

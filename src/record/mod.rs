@@ -11,11 +11,11 @@ mod records;
 mod rewrite;
 mod validate;
 
-pub use batch::{Batch, HEADER_BYTES, Header, Sequenced};
+pub use batch::{Batch, HEADER_BYTES, Header, Sequenced, ValidBatch};
 pub use builder::BatchBuilder;
 pub use compression::{Codec, Compression};
 pub use error::{BatchError, Objection};
 pub use marker::Marker;
 pub use records::{MAX_DECOMPRESSED_BYTES, Record, RecordHeader};
 pub use rewrite::Retained;
-pub use validate::{MAX_REFUSED_RECORDS, Rules, ValidBatch, validate};
+pub use validate::{MAX_REFUSED_RECORDS, Rules, validate};

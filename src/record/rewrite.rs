@@ -2,11 +2,10 @@
 
 use bytes::Bytes;
 
-use super::batch::{Batch, Header};
+use super::batch::{Batch, Header, ValidBatch};
 use super::compression::{Codec, Compression};
 use super::error::BatchError;
 use super::records::{MAX_DECOMPRESSED_BYTES, Record};
-use super::validate::ValidBatch;
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 
 /// What is left of a batch.

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 
-use super::batch::{Batch, HEADER_BYTES, Header};
+use super::batch::{Batch, HEADER_BYTES, Header, ValidBatch};
 use super::compression::{Codec, Compression};
 use super::error::{BatchError, Objection};
 use super::rewrite::rebuild;
@@ -22,22 +22,6 @@ pub struct Rules {
     pub max_ms_after: i64,
     /// `None` keeps the producer's codec.
     pub compression: Option<Compression>,
-}
-
-/// A batch that is fit to store. The header is a copy, so that it can be stamped while the body stays in the
-/// buffer that it arrived in.
-#[derive(Clone, Debug)]
-pub struct ValidBatch {
-    pub header: Header,
-    pub body: Bytes,
-}
-
-#[cfg(test)]
-impl ValidBatch {
-    /// The whole batch in one piece.
-    pub fn to_vec(&self) -> Vec<u8> {
-        [self.header.as_bytes(), &self.body].concat()
-    }
 }
 
 /// Checks that `bytes` is exactly one well-formed batch, and corrects its maximum timestamp.

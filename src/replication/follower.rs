@@ -28,8 +28,10 @@ pub enum FollowError {
 /// Why a log is cut. The reason must still hold when the cut begins.
 #[derive(Clone, Copy, Debug)]
 pub enum Cut {
-    /// The leader of this epoch has said so, or is to replace a damaged log.
+    /// The leader of this epoch has said so.
     Ordered(LeaderEpoch, Keep),
+    /// It is to be copied anew from the leader of this epoch.
+    Damaged(LeaderEpoch),
     Unassigned,
 }
 
@@ -110,7 +112,7 @@ impl Partition {
         self.log.damage().filter(|_| epoch == known.leader_epoch)?;
         let (partition, broker) = (self.log.id(), self.node);
         Some(if epoch > *state.damaged_in.get_or_insert(epoch) && known.whole().all(|id| id != broker) {
-            Cure::Drop(Cut::Ordered(epoch, Keep::Nothing(Offset(0))))
+            Cure::Drop(Cut::Damaged(epoch))
         } else {
             Cure::Report(Command::ReportDamage { partition, leader_epoch: epoch, broker })
         })
@@ -125,6 +127,9 @@ impl Partition {
         let mut state = self.state.lock();
         let keep = match cut {
             Cut::Ordered(epoch, keep) => state.follows(epoch).then_some(keep)?,
+            Cut::Damaged(epoch) => {
+                (state.follows(epoch) && self.log.damage().is_some()).then_some(Keep::Nothing(Offset(0)))?
+            }
             Cut::Unassigned => (matches!(state.role, Role::Unassigned) && state.truncating.is_none())
                 .then_some(Keep::Nothing(Offset(0)))?,
         };

@@ -14,6 +14,7 @@ use super::leader::{Circumstances, MAX_DRAIN};
 use super::partition::{Partition, Review};
 use super::replicas::{Hosted, Replicas};
 use crate::controller::{Command, Controller};
+use crate::metadata::PartitionState;
 use crate::net::Network;
 use crate::types::NodeId;
 
@@ -191,8 +192,11 @@ impl Broker {
                 None => cuts.extend(replica.is_unwanted().then(|| (replica.clone(), Cut::Unassigned))),
             }
         }
-        storage.keep_damaged_files_of(|id| {
-            hosted.image.partition(id).is_some_and(|it| it.replicas.contains(&self.id) && !it.isr.contains(&self.id))
+        storage.keep_damaged_files_of(|id, is_disk_full| {
+            // A leader that is alone may be damaged too.
+            hosted.image.partition(id).is_some_and(|PartitionState { replicas, isr, .. }| {
+                replicas.contains(&self.id) && !isr.contains(&self.id) && (!is_disk_full || isr.len() < 2)
+            })
         });
         cuts
     }

@@ -8,6 +8,9 @@ use crate::metadata::Image;
 use crate::replication::{Partition, Replicas};
 use crate::types::{LeaderEpoch, Offset, PartitionId};
 
+/// Of the topics that come and go.
+pub const PREFIX: &str = "passing-";
+
 /// All that any replica of a partition has ever held to be committed.
 #[derive(Default)]
 struct Record {
@@ -44,7 +47,7 @@ impl Committed {
         if !Arc::ptr_eq(&hosted.image, &seen.image) {
             seen.image = hosted.image.clone();
             // The others are many, and are checked by their clients.
-            for topic in hosted.image.topics().filter(|topic| !topic.name.starts_with(super::topics::PREFIX)) {
+            for topic in hosted.image.topics().filter(|topic| !topic.name.starts_with(PREFIX)) {
                 for index in 0..topic.partitions.len() as i32 {
                     let Ok(partition) = hosted.with_id(topic.id).and_then(|it| it.partition(index)) else { continue };
                     let place = *self.places.entry(partition.log.id()).or_insert(self.records.len());

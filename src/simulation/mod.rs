@@ -9,6 +9,7 @@ mod chaos;
 mod churn;
 mod clients;
 mod invariants;
+mod load;
 mod network;
 #[path = "../../tests/support/requests.rs"]
 #[allow(dead_code)]

@@ -13,11 +13,12 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::batches;
-use super::clients::{Client, batch};
+use super::clients::Client;
+use super::invariants::PREFIX;
+use super::load::batch;
 use super::requests::*;
 use super::world::World;
 
-pub const PREFIX: &str = "passing-";
 /// Enough for the image's maps to have several levels.
 const BYSTANDERS: usize = 80;
 

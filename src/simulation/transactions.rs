@@ -13,7 +13,8 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::batches;
-use super::clients::{Client, RETRY_PAUSE, batch};
+use super::clients::{Client, RETRY_PAUSE};
+use super::load::batch;
 use super::network::Host;
 use super::requests::*;
 use super::transactional::{NEW, OLD, Transactional};

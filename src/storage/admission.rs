@@ -1,19 +1,21 @@
 //! Whether a leader may store a batch: sequences, epochs and transactions.
 
-use super::error::AppendError;
+use super::error::{AppendError, Fence};
 use super::log::{Appended, Log, LogState};
 use super::options::LogOptions;
-use super::producers::{Fence, ProducerView};
+use super::producers::ProducerView;
 use crate::record::{Marker, Sequenced, ValidBatch};
 use crate::types::{Offset, ProducerId, Timestamp};
 
-/// What the writer of a transactional batch or a marker knows.
+/// What the writer of a sequenced batch or a marker knows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Proof {
     /// Since this fence was taken, the coordinator has said that the partition is in the transaction.
     pub verified: Option<Fence>,
     /// Each of the producer's transactions has an epoch of its own (KIP-890).
     pub has_own_epoch: bool,
+    /// An earlier batch of this producer has just been refused, and may be the first that this log is to know.
+    pub is_behind: bool,
 }
 
 impl LogState {
@@ -68,7 +70,7 @@ impl Log {
             return Err(AppendError::TooManyProducers);
         }
         let is_new = state.end().offset == Offset(0) && !options.recreated;
-        let starts_at_zero = is_new || (proof.has_own_epoch && header.is_transactional());
+        let starts_at_zero = is_new || proof.is_behind || (proof.has_own_epoch && header.is_transactional());
         if let Some(original) = state.producers.check(claim, header.last_offset_delta(), starts_at_zero)? {
             let (base_offset, log_append_time) = (original.base_offset, original.log_append_time);
             return Ok(Some(Appended { base_offset, log_append_time, log_start_offset: state.start }));

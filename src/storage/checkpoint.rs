@@ -1,22 +1,23 @@
 //! The checkpoint file: the durable state of every log, and where in the journal recovery starts.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::compaction::Cleaning;
+use super::cleaning::Cleaning;
 use super::epochs::Epochs;
-use super::log::Position;
+use super::index::Indexes;
 use super::options::Durability;
-use super::producers::Producers;
+use super::position::Position;
+use super::producers::{Producers, StoredBatch};
 use super::segment::Summary;
 use super::transactions::Transactions;
-use super::version_1;
 use crate::disk::frame::{FileError, Stream};
 use crate::disk::{Disk, state_file};
-use crate::types::{Offset, PartitionId, Timestamp};
+use crate::types::{Offset, PartitionId, ProducerId, Timestamp};
 
 const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 2 };
 
@@ -84,7 +85,7 @@ impl Checkpoint {
 
     pub fn load(disk: &dyn Disk, root: &Path, now: Timestamp) -> Result<Option<Checkpoint>, FileError> {
         state_file::load_with(disk, &Checkpoint::path(root), STREAM, |version, payload| match version {
-            1 => version_1::decode(payload, now),
+            1 => decode_version_1(payload, now),
             _ => postcard::from_bytes(payload),
         })
     }
@@ -103,4 +104,27 @@ impl Checkpoint {
     pub fn save(&self, disk: &dyn Disk, root: &Path) -> io::Result<()> {
         state_file::save(disk, &Checkpoint::path(root), STREAM, self)
     }
+}
+
+type SummaryV1 = (Offset, Offset, u64, Indexes);
+type ProducersV1 = BTreeMap<ProducerId, (i16, Timestamp, VecDeque<StoredBatch>)>;
+type SnapshotV1 = (Vec<SummaryV1>, Epochs, ProducersV1, Option<Offset>, Place);
+
+/// Format version 1 knew no replicas, transactions or cleaning. Its segments count as written `now`.
+fn decode_version_1(payload: &[u8], now: Timestamp) -> postcard::Result<Checkpoint> {
+    let (generation, durability, logs): (_, Durability, Vec<(PartitionId, SnapshotV1)>) =
+        postcard::from_bytes(payload)?;
+    let summary = |(base_offset, end_offset, size, indexes): SummaryV1| {
+        let (first_timestamp, created_at, modified_at) = (indexes.max_timestamp, now, now);
+        Summary { base_offset, end_offset, size, indexes, first_timestamp, created_at, modified_at, revision: 0 }
+    };
+    let logs = logs.into_iter().map(|(id, (segments, epochs, producers, damaged_segment, committed))| {
+        let (segments, producers) =
+            (segments.into_iter().map(summary).collect(), Producers::without_markers(producers));
+        (
+            id,
+            Arc::new(LogSnapshot { segments, epochs, producers, damaged_segment, committed, ..LogSnapshot::default() }),
+        )
+    });
+    Ok(Checkpoint { generation, durability, logs: logs.collect(), high_watermarks: Vec::new() })
 }

@@ -13,7 +13,8 @@ use super::backlog::{Backlog, Job};
 use super::error::StorageFailed;
 use super::files::{SegmentFiles, Unsynced};
 use super::journal::Journal;
-use super::log::{Log, Position};
+use super::log::Log;
+use super::position::Position;
 use crate::disk::{Disk, File};
 use crate::metrics::Histogram;
 

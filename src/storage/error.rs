@@ -4,8 +4,11 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::producers::Fence;
-use crate::types::{Producer, ProducerId};
+use crate::types::{Offset, Producer, ProducerId};
+
+/// Changes whenever one of a producer's transactions ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fence(pub(super) Option<Offset>);
 
 /// Bytes that were once durable and are now wrong or gone.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

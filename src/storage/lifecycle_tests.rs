@@ -126,7 +126,7 @@ impl Run {
             (None, _) => self.compressed(builder.finish(self.now, None)),
         };
         let append = |verified| {
-            storage.append(log, batch.clone(), self.epoch, &LOG, Proof { verified, has_own_epoch: false }, self.now)
+            storage.append(log, batch.clone(), self.epoch, &LOG, Proof { verified, ..Proof::default() }, self.now)
         };
         let appended = match append(None) {
             Err(AppendError::Unverified(fence)) => append(Some(fence)),

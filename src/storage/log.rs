@@ -7,16 +7,16 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
-use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{LogSnapshot, Place};
-use super::compaction::Cleaning;
+use super::cleaning::Cleaning;
 use super::epochs::Epochs;
 use super::error::{AppendError, Damage};
 use super::files::{Chore, FileCache, Part, SegmentFiles, Unsynced};
 use super::layout::LogDir;
 use super::options::{LogOptions, Policy};
 use super::pins::{Pin, Pins};
+use super::position::Position;
 use super::producers::Producers;
 use super::segment::{Segment, Summary};
 use super::transactions::Transactions;
@@ -26,20 +26,6 @@ use crate::types::{LeaderEpoch, Offset, PartitionId, Timestamp};
 
 /// Past this many batches above the high watermark, it moves in larger steps.
 const MAX_BOUNDARIES: usize = 16 << 10;
-
-/// A boundary between batches, as an offset and as a count of bytes. Only differences between counts have a meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    pub offset: Offset,
-    pub bytes: u64,
-}
-
-/// Compaction counts back from the log's end, and may find that recompressed batches have grown.
-impl Default for Position {
-    fn default() -> Position {
-        Position { offset: Offset(0), bytes: 1 << 56 }
-    }
-}
 
 /// A log's landmarks at one moment.
 #[derive(Clone, Copy, Debug)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::AppendError;
+use super::error::{AppendError, Fence};
 use crate::record::{Header, Marker, Sequenced};
 use crate::types::{Offset, Producer, ProducerId, Timestamp};
 
@@ -40,10 +40,6 @@ struct Known {
     /// Its last marker's offset and coordinator epoch.
     marker: Option<(Offset, i32)>,
 }
-
-/// Changes whenever one of a producer's transactions ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fence(Option<Offset>);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProducerView {

@@ -7,7 +7,8 @@ use bytes::Bytes;
 
 use super::error::ReadError;
 use super::files::Part;
-use super::log::{Log, LogState, Position};
+use super::log::{Log, LogState};
+use super::position::Position;
 use super::reader::{ReadLimit, Reader, Slice, read_buffer};
 use super::segment::Segment;
 use super::transactions::Aborted;

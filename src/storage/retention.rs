@@ -2,8 +2,9 @@
 
 use super::error::StorageFailed;
 use super::files::Chore;
-use super::log::{Log, LogState, Position};
+use super::log::{Log, LogState};
 use super::options::Policy;
+use super::position::Position;
 use super::segment::Segment;
 use super::store::{SOON, Storage};
 use crate::types::{Offset, Timestamp};

@@ -1,4 +1,4 @@
-//! All the logs of a node, and the three jobs that carry appends to disk: commit, write-behind, checkpoint.
+//! All the logs of a node, and how appends get to the journal and to their segments.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -14,12 +14,11 @@ use parking_lot::{Mutex, MutexGuard};
 use super::admission::Proof;
 use super::alarm::Alarms;
 use super::backlog::{Backlog, Job};
-use super::checkpoint::Checkpoint;
 use super::commit::{Commits, Ticket};
 use super::error::{AppendError, StorageFailed};
-use super::files::{FileCache, Unsynced};
-use super::journal::{self, Entry, Journal};
-use super::layout::{self, LogDir};
+use super::files::FileCache;
+use super::journal::{Entry, Journal};
+use super::layout::LogDir;
 use super::log::{Appended, Log, LogState};
 use super::options::{Durability, LogOptions, Policy, StorageOptions};
 use super::recovery::{self, Catalog};
@@ -35,22 +34,22 @@ const CHECKPOINT_DELAY: Duration = Duration::from_secs(30);
 pub(super) const SOON: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-struct Logs {
+pub(super) struct Logs {
     live: BTreeMap<PartitionId, Arc<Log>>,
     /// Deleted, but their directories still have names that a new topic may need.
-    retired: Vec<Arc<Log>>,
+    pub retired: Vec<Arc<Log>>,
     /// The directories of damaged logs that have started anew, and those of them that are to be removed.
     set_aside: Vec<(PartitionId, PathBuf)>,
-    replaced: Vec<PathBuf>,
+    pub replaced: Vec<PathBuf>,
 }
 
 pub struct Storage {
     pub(super) disk: Arc<dyn Disk>,
-    root: PathBuf,
+    pub(super) root: PathBuf,
     pub(super) options: StorageOptions,
     cache: Arc<FileCache>,
-    logs: Mutex<Logs>,
-    commits: Commits,
+    pub(super) logs: Mutex<Logs>,
+    pub(super) commits: Commits,
     /// Logs with something to write behind.
     unwritten: Mutex<Vec<Arc<Log>>>,
     /// Held while directories are created or renamed. Lists the renamed ones that await removal.
@@ -154,10 +153,10 @@ impl Storage {
         self.logs.lock().set_aside.push((log.id(), path));
     }
 
-    /// Removes the other damaged directories in the background, and all of them if the disk is full.
-    pub fn keep_damaged_files_of(&self, is_being_replaced: impl Fn(PartitionId) -> bool) {
+    /// Removes the other damaged directories in the background. `is_needed` is also told whether the disk is full.
+    pub fn keep_damaged_files_of(&self, is_needed: impl Fn(PartitionId, bool) -> bool) {
         let Logs { set_aside, replaced, .. } = &mut *self.logs.lock();
-        let is_kept = |id| is_being_replaced(id) && self.disk.fullness() < Space::Full;
+        let is_kept = |id| is_needed(id, self.disk.fullness() >= Space::Full);
         for (_, path) in set_aside.extract_if(.., |(id, _)| !is_kept(*id)) {
             replaced.push(path);
             self.alarms.checkpoint.ring();
@@ -341,88 +340,9 @@ impl Storage {
         })
     }
 
-    /// Syncs the segments, so that the journal so far can be recycled.
-    pub fn checkpoint(&self, now: Timestamp) -> Result<(), StorageFailed> {
-        self.guarded(|| match self.checkpointing.lock() {
-            is_closed if *is_closed => Ok(()),
-            mut is_closed => self.write_checkpoint(&mut is_closed, now, false),
-        })
-    }
-
-    /// The last checkpoint, after which no journal is needed. Appends must have ceased.
-    pub fn close(&self, now: Timestamp) -> Result<(), StorageFailed> {
-        self.commit()?;
-        self.guarded(|| {
-            self.write_checkpoint(&mut self.checkpointing.lock(), now, true)?;
-            (0..2).try_for_each(|turn| self.disk.remove(&journal::path(&self.root, turn)))
-        })
-    }
-
     pub(super) fn guarded(&self, job: impl FnOnce() -> io::Result<()>) -> Result<(), StorageFailed> {
         self.commits.check()?;
         job().map_err(|error| self.commits.fail(error))
-    }
-
-    pub(super) fn write_checkpoint(
-        &self,
-        is_closed: &mut MutexGuard<'_, bool>,
-        now: Timestamp,
-        last: bool,
-    ) -> io::Result<()> {
-        **is_closed = last;
-        // First, so that every batch of the old generation is in the snapshots.
-        let generation = self.commits.writer.lock().journal.next_generation();
-        self.commits.queue.lock().backlog.begin(Job::Checkpoint);
-
-        let mut removable = self.directories.lock();
-        let (live, mut chores) = (self.live_logs(), Vec::new());
-        self.free_names(&mut removable)?;
-        let expired_before = Timestamp(now.0.saturating_sub(self.options.producer_expiration_ms));
-        let (mut logs, mut high_watermarks, mut unsynced) = (Vec::new(), Vec::new(), Unsynced::default());
-        for log in live {
-            // First, so that it is not past the snapshot.
-            let high_watermark = log.high_watermark_to_store();
-            let snapshot = unless_deleted(&log, || log.snapshot(expired_before, &mut unsynced, &mut chores))?;
-            if let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_empty()) {
-                logs.push((log.id(), snapshot));
-                high_watermarks.push(high_watermark);
-            }
-        }
-        let mut deleted = mem::take(&mut *removable);
-        deleted.append(&mut self.logs.lock().replaced);
-        drop(removable);
-        unsynced.sync(&*self.disk)?;
-
-        // A commit may have taken the error that our sync would have seen. It reports it before it unlocks.
-        drop(self.commits.writer.lock());
-        self.commits.check().map_err(io::Error::other)?;
-        let generation = (!last).then_some(generation);
-        Checkpoint { generation, durability: self.options.durability, logs, high_watermarks }
-            .save(&*self.disk, &self.root)?;
-        self.commits.finish(self.commits.queue.lock(), Job::Checkpoint);
-        for chore in chores {
-            let directories = self.directories.lock();
-            let freed_after_unlocking = chore.run()?;
-            drop((directories, freed_after_unlocking));
-        }
-        deleted.iter().try_for_each(|dir| self.disk.remove(dir))
-    }
-
-    /// Renames the directories of deleted logs. Callers list the logs that they will write first: a log that
-    /// reuses a name is younger than the deletion that frees it.
-    pub(super) fn free_names(&self, removable: &mut Vec<PathBuf>) -> io::Result<()> {
-        let retired = mem::take(&mut self.logs.lock().retired);
-        let before = removable.len();
-        for log in retired.iter().filter(|log| log.dir.is_created()) {
-            // Otherwise the thread that drops the log last, which may be any, would wait for its blocks to be freed.
-            let files = Vec::from_iter(log.state.lock().segments.iter().map(|segment| segment.files.clone()));
-            files.iter().for_each(|files| files.close());
-            match layout::move_aside(&*self.disk, &log.dir.path, layout::DELETED) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                moved => removable.push(moved?),
-            }
-        }
-        if removable.len() > before { self.disk.sync(std::slice::from_ref(&self.root)) } else { Ok(()) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::log::Position;
+use super::position::Position;
 use crate::record::{Header, Marker};
 use crate::types::{Offset, Producer, ProducerId};
 

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use super::error::{ReadError, StorageFailed};
 use super::files::{Part, SegmentFiles};
-use super::log::{Log, LogState, Position};
+use super::log::{Log, LogState};
+use super::position::Position;
 use super::reader::Reader;
 use super::store::{Storage, unless_deleted};
 use super::transactions::Transactions;
@@ -49,7 +50,13 @@ impl Storage {
                     // Damage has taken the log offline, and it can only be dropped whole.
                     other => Ok(other.ok().flatten()),
                 })?;
-                rewound.extend(dropped.flatten().map(|dropped| (log, dropped, is_damaged)));
+                // Before the checkpoint, or recovery would cut these files as a torn tail.
+                if is_damaged && log.damage().is_none() {
+                    let kept = unless_deleted(log, || log.dir.set_aside())?.flatten();
+                    self.disk.sync(&[self.root().to_owned()])?;
+                    kept.into_iter().for_each(|path| self.note_set_aside(log, path));
+                }
+                rewound.extend(dropped.flatten().map(|dropped| (log, dropped)));
             }
             drop(removable);
             if rewound.is_empty() {
@@ -58,11 +65,7 @@ impl Storage {
             self.write_checkpoint(&mut is_closed, now, false)?;
 
             let (_directories, mut paths) = (self.directories.lock(), Vec::new());
-            for (log, dropped, was_damaged) in &rewound {
-                if *was_damaged && log.damage().is_none() {
-                    let kept = unless_deleted(log, || log.dir.set_aside())?.flatten();
-                    kept.into_iter().for_each(|path| self.note_set_aside(log, path));
-                }
+            for (log, dropped) in &rewound {
                 unless_deleted(log, || log.cut_files(dropped, &mut paths))?;
             }
             paths.dedup();

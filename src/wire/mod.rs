@@ -1,6 +1,7 @@
 //! Kafka's framing: cutting a byte stream into requests, decoding them within bounds, encoding answers.
 
 pub mod acl_codes;
+pub mod config_codes;
 mod decode;
 mod encode;
 mod error;

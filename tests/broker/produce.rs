@@ -98,15 +98,17 @@ fn an_idempotent_producer_is_deduplicated_ordered_and_fenced() {
 }
 
 #[test]
-fn the_batches_in_flight_behind_one_that_must_be_retried_hear_of_no_gap() {
+fn the_batches_in_flight_behind_one_that_must_be_retried_neither_overtake_it_nor_hear_of_a_gap() {
     let broker = Broker::start(&["auto.create.topics.enable=false"]);
     let mut client = broker.connect();
     let producer = client.init_producer_id(5);
     let mut send = |sequence| error(client.produce("t", 0, sequenced(&batch(["x"]), producer, 0, sequence)).error_code);
     assert_eq!(send(0), "UnknownTopicOrPartition");
+    // Now an unknown producer may start anywhere.
     broker.connect().create_topic("t", 1, &[]);
+    broker.connect().append("t", 0, batch(["another's"]));
     assert_eq!([1, 2, 3, 4].map(&mut send), ["NotEnoughReplicas"; 4]);
-    assert_eq!([5, 0, 1].map(send), ["OutOfOrderSequenceNumber", "None", "None"]);
+    assert_eq!([0, 1, 3].map(send), ["None", "None", "OutOfOrderSequenceNumber"]);
 }
 
 #[test]

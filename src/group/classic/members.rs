@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::coordinator::Waiter;
-use crate::group::embedded::{self, Subscription};
+use crate::embedded::{self, Subscription};
 use crate::group::error::GroupError;
 use crate::group::history::{Event, Owners, Text, text};
 use crate::group::messages::{MemberView, Protocol};

@@ -3,8 +3,8 @@
 
 use super::group::ConsumerGroup;
 use super::member::{Member, Profile, identified, named};
+use crate::embedded::{self, PROTOCOL_TYPE};
 use crate::group::classic::new_member_id;
-use crate::group::embedded::{self, PROTOCOL_TYPE};
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::Event;

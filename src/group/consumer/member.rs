@@ -1,16 +1,24 @@
 //! One member, and its steps from what it holds to its target.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
-use super::sight::Sight;
-use crate::group::embedded::Named;
+use crate::embedded::Named;
 use crate::group::history::{Text, text};
 use crate::group::messages::Protocol;
-use crate::metadata::Image;
+use crate::metadata::{Acls, Image};
+use crate::security::Identity;
 use crate::types::PartitionId;
+
+/// Who a member was at its last heartbeat, and the ACLs then.
+#[derive(Clone, Debug)]
+pub struct Sight {
+    pub identity: Identity,
+    pub acls: Arc<Acls>,
+}
 
 /// The epoch of a static member that has left and means to come back.
 pub const AWAY: i32 = -2;

@@ -3,8 +3,8 @@
 use super::group::{ConsumerGroup, MAX_GROUP_BYTES};
 use super::member::{Current, Member, Partitions, Profile, identified, named};
 use super::records;
+use crate::embedded::{self, PROTOCOL_TYPE};
 use crate::group::classic::{self, ClassicGroup};
-use crate::group::embedded::{self, PROTOCOL_TYPE};
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::messages::{State, Step};

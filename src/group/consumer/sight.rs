@@ -3,20 +3,13 @@
 use std::sync::Arc;
 
 use super::group::ConsumerGroup;
-use super::member::Member;
+use super::member::{Member, Sight};
 use crate::group::environment::Environment;
 use crate::group::history::{Cause, Event};
 use crate::group::messages::Step;
-use crate::metadata::{Acls, Operation, ResourceType};
+use crate::metadata::{Operation, ResourceType};
 use crate::security::{Authorizer, Identity};
 use crate::types::PartitionId;
-
-/// Who a member was at its last heartbeat, and the ACLs then.
-#[derive(Clone, Debug)]
-pub struct Sight {
-    identity: Identity,
-    acls: Arc<Acls>,
-}
 
 fn sees(authorizer: Authorizer<'_>, who: &Identity, topic: &str) -> bool {
     authorizer.allows(who, Operation::Describe, ResourceType::Topic, topic)

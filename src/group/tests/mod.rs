@@ -16,6 +16,7 @@ use super::messages::Joined;
 use super::*;
 use crate::config::{Config, Sources};
 use crate::coordinator::{Machine, Now, StateRecord, Step, Stored, Waiter};
+use crate::embedded;
 use crate::fields::Writer;
 use crate::metadata::{Image, Record, Topic};
 use crate::types::{LeaderEpoch, Offset, Timestamp, TopicId};

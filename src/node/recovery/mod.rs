@@ -13,6 +13,8 @@ use std::sync::Arc;
 pub use quorum::{Occasion, Refounding, Rejoining, Remains};
 pub use salvage::Salvaged;
 
+pub use crate::storage::{Gap, Outcome};
+
 use super::data_dir::DataDir;
 use super::error::NodeError;
 use crate::controller::StoredQuorum;

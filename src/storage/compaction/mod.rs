@@ -8,5 +8,3 @@ mod key_map;
 mod pass;
 mod plan;
 mod staging;
-
-pub use plan::Cleaning;

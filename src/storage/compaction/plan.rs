@@ -3,72 +3,17 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 
+use crate::storage::cleaning::Cleaning;
 use crate::storage::files::SegmentFiles;
-use crate::storage::log::{LogState, Position};
+use crate::storage::log::LogState;
 use crate::storage::options::Compaction;
+use crate::storage::position::Position;
 use crate::storage::segment::{Segment, Summary};
 use crate::types::{Offset, ProducerId, Timestamp};
 
 /// Tombstones are kept for up to this fraction of their retention longer, so that few passes need remembering.
 const TIME_STEPS: i64 = 32;
-/// A replica that is copying the log would have to start over after a purge.
-const COPYING_PATIENCE_MS: i64 = 60_000;
-
-/// What compaction has done to a log.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Cleaning {
-    /// No record before this has a later one of its key before this.
-    pub cleaned_to: Offset,
-    /// Tombstones and markers before this may be gone, here or where this replica copied them from.
-    pub purged_to: Offset,
-    /// How often tombstones or markers have been removed since the log was opened.
-    #[serde(skip)]
-    pub purges: u64,
-    /// How far passes had got by when. A tombstone's retention starts with the first pass over it.
-    passes: Vec<(Offset, Timestamp)>,
-    /// The first tombstone or marker that only its retention keeps.
-    first_purgeable: Option<Offset>,
-    /// The last pass ran out of room for keys.
-    is_unfinished: bool,
-    #[serde(skip)]
-    pub is_being_copied: bool,
-    #[serde(skip)]
-    no_purge_until: Timestamp,
-}
-
-impl Cleaning {
-    pub fn rewind(&mut self, end: Offset) {
-        self.passes.iter_mut().for_each(|(offset, _)| *offset = end.min(*offset));
-        (self.cleaned_to, self.purged_to) = (self.cleaned_to.min(end), self.purged_to.min(end));
-    }
-
-    pub(super) fn finish_pass(
-        &mut self,
-        plan: &Plan,
-        cleaned_to: Offset,
-        first_purgeable: Option<Offset>,
-        now: Timestamp,
-    ) {
-        let step = (plan.policy.delete_retention_ms / TIME_STEPS).max(1);
-        let time = Timestamp((now.0 / step).saturating_add(1).saturating_mul(step));
-        self.passes.pop_if(|(_, last)| *last >= time);
-        self.passes.push((cleaned_to, time));
-        self.passes.retain(|(offset, _)| *offset >= plan.purge_below);
-        (self.cleaned_to, self.first_purgeable) = (cleaned_to, first_purgeable);
-        self.is_unfinished = cleaned_to < plan.end.offset;
-    }
-
-    fn purge_below(&mut self, policy: &Compaction, now: Timestamp) -> Offset {
-        if std::mem::take(&mut self.is_being_copied) {
-            self.no_purge_until = Timestamp(now.0.saturating_add(COPYING_PATIENCE_MS));
-        }
-        let is_over =
-            |time: &Timestamp| now.0.saturating_sub(time.0) >= policy.delete_retention_ms && now >= self.no_purge_until;
-        self.passes.iter().rfind(|(_, time)| is_over(time)).map_or(Offset(0), |(offset, _)| *offset)
-    }
-}
 
 /// What one pass works from.
 pub struct Plan {
@@ -91,6 +36,24 @@ impl Plan {
     pub fn is_aborted(&self, producer: ProducerId, offset: Offset) -> bool {
         let Some(ranges) = self.aborted.get(&producer) else { return false };
         ranges.get(ranges.partition_point(|(_, marker)| *marker < offset)).is_some_and(|(first, _)| *first <= offset)
+    }
+}
+
+impl Cleaning {
+    pub(super) fn finish_pass(
+        &mut self,
+        plan: &Plan,
+        cleaned_to: Offset,
+        first_purgeable: Option<Offset>,
+        now: Timestamp,
+    ) {
+        let step = (plan.policy.delete_retention_ms / TIME_STEPS).max(1);
+        let time = Timestamp((now.0 / step).saturating_add(1).saturating_mul(step));
+        self.passes.pop_if(|(_, last)| *last >= time);
+        self.passes.push((cleaned_to, time));
+        self.passes.retain(|(offset, _)| *offset >= plan.purge_below);
+        (self.cleaned_to, self.first_purgeable) = (cleaned_to, first_purgeable);
+        self.is_unfinished = cleaned_to < plan.end.offset;
     }
 }
 

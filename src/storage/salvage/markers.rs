@@ -8,31 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 
-use serde::Serialize;
-
-use super::examine::{Gap, Salvage, Stretch};
+use super::findings::{Ending, Gap, Outcome, Salvage, Stretch};
 use crate::record::Marker;
 use crate::storage::checkpoint::LogSnapshot;
 use crate::types::{Offset, Producer, ProducerId};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Committed,
-    Aborted,
-    /// It may have committed, or may still be open.
-    PresumedAborted,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Ending {
-    pub producer: Producer,
-    /// Of its last intact record before the gap.
-    pub last_offset: Offset,
-    pub outcome: Outcome,
-    /// Where its new marker goes. If no offset is free, it ends as its producer's next transaction does.
-    pub marker_offset: Option<Offset>,
-}
 
 /// A transaction that is open where a gap begins.
 struct Crossing {

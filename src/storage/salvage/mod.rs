@@ -4,6 +4,7 @@
 //! replaces the old one as a compacted log does: the files are staged, a checkpoint names them, and they are renamed.
 
 mod examine;
+mod findings;
 mod markers;
 mod replayed;
 mod rewrite;
@@ -12,6 +13,5 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
-pub use examine::{Gap, Losses};
-pub use markers::Outcome;
+pub use findings::{Gap, Losses, Outcome};
 pub use stored::{Reach, StoredLogs};

@@ -5,14 +5,15 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::examine::{MAX_SEGMENT_OFFSETS, Salvage, Stretch};
-use super::markers::Outcome;
+use super::findings::{MAX_SEGMENT_OFFSETS, Outcome, Salvage, Stretch};
+use super::stored::{StoredLogs, install};
 use crate::disk::{Disk, File, Open, Wait};
 use crate::record::{Header, Marker, ValidBatch};
 use crate::storage::checkpoint::LogSnapshot;
 use crate::storage::files::Part;
 use crate::storage::layout;
-use crate::storage::log::Position;
+use crate::storage::position::Position;
+use crate::storage::restore::Evidence;
 use crate::storage::segment::Summary;
 use crate::types::{LeaderEpoch, Offset, Timestamp};
 
@@ -181,6 +182,21 @@ impl Rewriter<'_> {
         staged.summary.indexes.offsets.flush(&*staged.files[Part::Index as usize])?;
         staged.summary.indexes.times.flush(&*staged.files[Part::TimeIndex as usize])?;
         self.new.segments.push(staged.summary);
+        Ok(())
+    }
+}
+
+impl StoredLogs {
+    /// Replaces a damaged log. A crash leaves the old one or the new.
+    pub fn salvage(&mut self, salvage: Salvage) -> io::Result<()> {
+        let (snapshot, end) = salvage.stage()?;
+        let (dir, snapshot) = (&salvage.log.dir, Arc::new(snapshot));
+        let checkpoint = self.checkpoint.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        checkpoint.set(dir.id, snapshot.clone(), end);
+        checkpoint.save(&*self.disk, &self.root)?;
+        let evidence = Evidence { snapshot, high_watermark: end, ..Evidence::default() };
+        install(dir, &evidence, self.now)?;
+        self.evidence.insert(dir.id, evidence);
         Ok(())
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::examine::Salvage;
 use super::replayed::Replayed;
 use crate::disk::frame::FileError;
 use crate::disk::{Disk, File, Open};
@@ -19,11 +18,11 @@ use crate::storage::scan;
 use crate::types::{Offset, PartitionId, Timestamp};
 
 pub struct StoredLogs {
-    disk: Arc<dyn Disk>,
-    root: PathBuf,
-    checkpoint: Option<Checkpoint>,
-    evidence: HashMap<PartitionId, Evidence>,
-    now: Timestamp,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) root: PathBuf,
+    pub(super) checkpoint: Option<Checkpoint>,
+    pub(super) evidence: HashMap<PartitionId, Evidence>,
+    pub(super) now: Timestamp,
 }
 
 pub struct StoredLog {
@@ -76,22 +75,9 @@ impl StoredLogs {
         }
         Ok(StoredLog { dir, evidence, paths, is_labelled: label.is_some(), has_staged_files, now: self.now })
     }
-
-    /// Replaces a damaged log. A crash leaves the old one or the new.
-    pub fn salvage(&mut self, salvage: Salvage) -> io::Result<()> {
-        let (snapshot, end) = salvage.stage()?;
-        let (dir, snapshot) = (&salvage.log.dir, Arc::new(snapshot));
-        let checkpoint = self.checkpoint.as_mut().ok_or(io::ErrorKind::NotFound)?;
-        checkpoint.set(dir.id, snapshot.clone(), end);
-        checkpoint.save(&*self.disk, &self.root)?;
-        let evidence = Evidence { snapshot, high_watermark: end, ..Evidence::default() };
-        install(dir, &evidence, self.now)?;
-        self.evidence.insert(dir.id, evidence);
-        Ok(())
-    }
 }
 
-fn install(dir: &LogDir, evidence: &Evidence, now: Timestamp) -> io::Result<()> {
+pub(super) fn install(dir: &LogDir, evidence: &Evidence, now: Timestamp) -> io::Result<()> {
     let mut restorer = Restorer::new(now);
     restorer.finish_chores(dir, &evidence.snapshot)?;
     restorer.finish(&*dir.disk)

@@ -188,7 +188,8 @@ impl Topic {
             self.send(producer, *next)?;
         }
         producer.flush(TIMEOUT)?;
-        for message in std::iter::from_fn(|| consumer.poll(POLL / 4)).take(200) {
+        sleep(POLL);
+        for message in std::iter::from_fn(|| consumer.poll(Duration::ZERO)).take(200) {
             transaction.reads.push(self.kind.read(&message?));
         }
         if !transaction.reads.is_empty() {

@@ -117,7 +117,7 @@ fn under_a_memory_cap_thousands_of_idle_and_hostile_clients_leave_another_served
         let limit = fs::create_dir(&cap.0).and_then(|()| fs::File::options().write(true).open(cap.0.join(file)));
         limit.and_then(|mut file| write!(file, "{CAP_BYTES}")).ok().map(|()| cap)
     });
-    ottla::disk::raise_open_file_limit();
+    crate::support::raise_open_file_limit();
     let broker = Broker::start(&[]);
     cap.iter().for_each(|cap| fs::write(cap.0.join("cgroup.procs"), broker.pid().to_string()).unwrap());
     let normal = &mut broker.connect();

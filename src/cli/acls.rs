@@ -1,140 +1,36 @@
-//! `ottla users` and `ottla acls`.
-
-use std::io::IsTerminal;
+//! `ottla acls`.
 
 use clap::ValueEnum;
-use kafka_protocol::messages::alter_user_scram_credentials_request::{
-    ScramCredentialDeletion, ScramCredentialUpsertion,
-};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::*;
-use serde_json::json;
 
-use super::output::{Output, Result, list};
+use super::output::{Output, Result};
 use crate::client::{Cluster, check, text};
 use crate::metadata::{Operation, ResourceType};
-use crate::security::{ITERATIONS, new_salted_password};
-use crate::types::{Mechanism, ScramHash};
 use crate::wire::acl_codes::{ALLOW, ANY, DENY, LITERAL, PREFIXED};
 
-pub const USER_EXAMPLES: &str = "\
-Examples:
-  ottla users set alice                  # asks for the password
-  ottla users set alice < password.txt
-  ottla users list";
-
-pub const ACL_EXAMPLES: &str = "\
+pub const EXAMPLES: &str = "\
 Examples:
   ottla acls add alice --operation read,write --topic orders --group billing
   ottla acls add bob --operation read --topic eu- --prefix --deny
   ottla acls list
   ottla acls remove alice --topic orders";
 
-#[derive(clap::Args)]
-pub struct UserArguments {
-    #[command(subcommand)]
-    command: UserCommand,
-}
-
-#[derive(clap::Subcommand)]
-enum UserCommand {
-    /// Show the users and their mechanisms
-    List,
-    /// Create a user or change its password, which is read from standard input
-    Set { name: String },
-    /// Delete a user; its ACLs stay
-    Delete { name: String },
-}
-
-async fn stored(cluster: &Cluster, name: Option<&str>) -> Result<Vec<(String, Vec<i8>)>> {
-    let wanted = name.map(|name| describe_user_scram_credentials_request::UserName::default().with_name(text(name)));
-    let answer = cluster
-        .call(None, &DescribeUserScramCredentialsRequest::default().with_users(Some(Vec::from_iter(wanted))), 0..=0)
-        .await?;
-    check(|| "users".to_owned(), answer.error_code, answer.error_message.as_deref())?;
-    answer
-        .results
-        .iter()
-        .try_for_each(|it| check(|| format!("user {}", it.user), it.error_code, it.error_message.as_deref()))?;
-    Ok(answer
-        .results
-        .iter()
-        .map(|it| (it.user.to_string(), it.credential_infos.iter().map(|it| it.mechanism).collect()))
-        .collect())
-}
-
-fn new_password() -> Result<String> {
-    let mut line = String::new();
-    match std::io::stdin().is_terminal() {
-        true => line = rpassword::prompt_password("New password: ")?,
-        false => _ = std::io::stdin().read_line(&mut line)?,
-    }
-    let password = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    if password.is_empty() {
-        Err("the password is empty; give it on the first line of standard input".into())
-    } else {
-        Ok(password.to_owned())
-    }
-}
-
-pub async fn users(arguments: UserArguments, cluster: &Cluster, out: &mut Output) -> Result {
-    let request = AlterUserScramCredentialsRequest::default;
-    // Kafka takes one change of a user in a request.
-    let (name, done, requests): (_, _, Vec<_>) = match &arguments.command {
-        UserCommand::List => {
-            let mechanism = |code: &i8| {
-                ScramHash::ALL.into_iter().find(|it| it.code() == *code).map_or("?", |it| Mechanism::Scram(it).name())
-            };
-            let users = stored(cluster, None)
-                .await?
-                .into_iter()
-                .map(|(name, codes)| (name, Vec::from_iter(codes.iter().map(mechanism))));
-            let users = std::collections::BTreeMap::from_iter(users);
-            return out.report(&users, |out| {
-                out.table("USER MECHANISMS", users.iter().map(|(name, it)| [name.clone(), list(it)]))
-            });
-        }
-        UserCommand::Set { name } => {
-            let password = new_password()?;
-            let requests = ScramHash::ALL.map(|hash| {
-                let (salt, salted) = new_salted_password(hash, &password);
-                let credential = ScramCredentialUpsertion::default().with_name(text(name)).with_mechanism(hash.code());
-                let credential = credential.with_iterations(*ITERATIONS.start() as i32).with_salt(salt.into());
-                request().with_upsertions(vec![credential.with_salted_password(salted.into())])
-            });
-            (name, "set", requests.into())
-        }
-        UserCommand::Delete { name } => {
-            let codes = stored(cluster, Some(name)).await?.into_iter().flat_map(|(_, codes)| codes);
-            let deletions =
-                codes.map(|code| ScramCredentialDeletion::default().with_name(text(name)).with_mechanism(code));
-            (name, "deleted", deletions.map(|it| request().with_deletions(vec![it])).collect())
-        }
-    };
-    for request in requests {
-        let results = cluster.call(None, &request, 0..=0).await?.results;
-        results
-            .iter()
-            .try_for_each(|it| check(|| format!("user {name}"), it.error_code, it.error_message.as_deref()))?;
-    }
-    out.report(&json!({ "user": name, "result": done }), |out| out.line(format_args!("{name}: {done}")))
-}
-
-/// In the order of `Operation::ALL`.
+/// The operations that some request asks for.
 #[derive(Clone, Copy, ValueEnum)]
 enum Right {
-    All,
-    Read,
-    Write,
-    Create,
-    Delete,
-    Alter,
-    Describe,
-    ClusterAction,
-    DescribeConfigs,
-    AlterConfigs,
-    IdempotentWrite,
+    All = Operation::All as isize,
+    Read = Operation::Read as isize,
+    Write = Operation::Write as isize,
+    Create = Operation::Create as isize,
+    Delete = Operation::Delete as isize,
+    Alter = Operation::Alter as isize,
+    Describe = Operation::Describe as isize,
+    ClusterAction = Operation::ClusterAction as isize,
+    DescribeConfigs = Operation::DescribeConfigs as isize,
+    AlterConfigs = Operation::AlterConfigs as isize,
+    IdempotentWrite = Operation::IdempotentWrite as isize,
 }
 
 #[derive(clap::Args)]
@@ -171,7 +67,7 @@ struct Rule {
 }
 
 #[derive(clap::Args)]
-pub struct AclArguments {
+pub struct Arguments {
     #[command(subcommand)]
     command: AclCommand,
 }
@@ -212,7 +108,7 @@ impl Rule {
             Some("kafka-cluster"),
             LITERAL,
         ))));
-        let mut operations = Vec::from_iter(self.operation.iter().map(|it| Operation::ALL[*it as usize] as i8));
+        let mut operations = Vec::from_iter(self.operation.iter().map(|it| *it as i8));
         resources.extend(resources.is_empty().then_some((ANY, None, if self.prefix { PREFIXED } else { ANY })));
         operations.extend(operations.is_empty().then_some(ANY));
         let filter = DeleteAclsFilter::default().with_principal_filter(Some(text(&principal(&self.name))));
@@ -240,7 +136,7 @@ fn row([principal, host, name]: [&str; 3], [permission, operation, resource, pat
     [principal, permission, &operation, &resource, name, pattern, host].map(str::to_owned)
 }
 
-pub async fn acls(arguments: AclArguments, cluster: &Cluster, out: &mut Output) -> Result {
+pub async fn run(arguments: Arguments, cluster: &Cluster, out: &mut Output) -> Result {
     let (what, mut rows) = (|| "ACLs".to_owned(), Vec::new());
     match arguments.command {
         AclCommand::List { name } => {
