@@ -4,7 +4,7 @@
 run:
 	cargo run --locked --release -- serve $(ARGS)
 
-# Needs only Rust, a C toolchain and perl.
+# Needs only Rust, a C and C++ toolchain, make and perl.
 test:
 	cargo test --locked
 
