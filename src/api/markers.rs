@@ -18,6 +18,7 @@ use super::translate::text;
 use super::write_txn_markers;
 use crate::coordinator::Due;
 use crate::record::Marker;
+use crate::replication::Decision;
 use crate::transaction::{Ending, Partitions, Transactions};
 use crate::types::NodeId;
 
@@ -38,6 +39,7 @@ impl Broker {
 
     /// Gives up only when another coordinator has taken over, which starts again.
     async fn end_transaction(self: Arc<Self>, due: Due<Transactions>, permits: Arc<Semaphore>) -> Option<()> {
+        let offset = due.offset();
         let (shard, Ending { id, producer, commits, is_bumped, mut partitions }) = due.committed().await?;
         let (marker, mut pause) = (Marker { producer, commits, coordinator_epoch: shard.epoch.0 }, FIRST_PAUSE);
         loop {
@@ -48,9 +50,11 @@ impl Broker {
                 by_leader.entry(leader).or_default().insert((topic, index));
             }
             partitions = by_leader.remove(&None).unwrap_or_default();
+            // With an epoch of its own, a transaction needs no other mark.
+            let decision = (!is_bumped).then_some(Decision { offset, image_offset: image.offset });
             let sends = by_leader
                 .into_iter()
-                .filter_map(|(leader, led)| Some(self.send(leader?, marker, is_bumped, led, &permits)));
+                .filter_map(|(leader, led)| Some(self.send(leader?, marker, decision, led, &permits)));
             partitions.extend(join_all(sends).await.into_iter().flatten());
             let is_known = |image: &crate::metadata::Image, (topic, index): &(String, i32)| {
                 image.partition_named(topic, *index).is_some()
@@ -76,7 +80,7 @@ impl Broker {
         &self,
         leader: NodeId,
         marker: Marker,
-        is_bumped: bool,
+        decision: Option<Decision>,
         mut led: Partitions,
         permits: &Semaphore,
     ) -> Partitions {
@@ -87,7 +91,8 @@ impl Broker {
             .with_producer_epoch(marker.producer.epoch)
             .with_transaction_result(marker.commits)
             .with_coordinator_epoch(marker.coordinator_epoch)
-            .with_transaction_version(if is_bumped { 2 } else { 0 })
+            .with_transaction_version(if decision.is_none() { 2 } else { 0 })
+            .with_unknown_tagged_fields(decision.iter().map(|it| (Decision::TAG, it.encode())).collect())
             .with_topics(by_topic(&led).into_iter().map(topic).collect());
         let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
         let response = if leader == self.config.node_id {

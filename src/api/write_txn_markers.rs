@@ -18,7 +18,7 @@ use super::transactions::producer;
 use super::translate::{clipped, text};
 use crate::metadata::{Operation, ResourceType};
 use crate::record::Marker;
-use crate::replication::{Partition, Receipt};
+use crate::replication::{Decision, Partition, Receipt};
 use crate::storage::Proof;
 use crate::types::{CONSUMER_OFFSETS_TOPIC, Timestamp, is_internal_topic};
 
@@ -42,14 +42,20 @@ async fn append(
     index: i32,
     marker: Marker,
     proof: Proof,
+    decision: Option<Decision>,
 ) -> Result<(Arc<Partition>, Receipt), Refusal> {
     let (partition, now) = (broker.replicas.hosted().named(topic)?.partition(index)?.clone(), Timestamp::now());
-    let receipt = match topic {
+    let groups = match topic {
         _ if marker.producer.id.0 < 0 || marker.producer.epoch < 0 => return Err(Code::InvalidRequest.into()),
-        CONSUMER_OFFSETS_TOPIC => broker.groups.load(index).await?.end_transaction(marker, proof)??,
+        CONSUMER_OFFSETS_TOPIC => Some(broker.groups.load(index).await?),
         _ if is_internal_topic(topic) => return Err(Code::InvalidTopicException.into()),
-        _ => partition.append(&broker.replicas.storage, marker.batch(now), true, proof, now)?.1,
+        _ => None,
     };
+    let storage = &broker.replicas.storage;
+    let receipt = partition.append_marker::<Refusal>(storage, marker.producer.id, decision, || match groups {
+        Some(groups) => Ok(groups.end_transaction(marker, proof)??),
+        None => Ok(partition.append(storage, marker.batch(now), true, proof, now)?.1),
+    })?;
     Ok((partition, receipt))
 }
 
@@ -61,9 +67,10 @@ pub async fn write(broker: &Broker, request: WriteTxnMarkersRequest) -> WriteTxn
         let (producer, commits) = (producer(it.producer_id, it.producer_epoch), it.transaction_result);
         let marker = Marker { producer, commits, coordinator_epoch: it.coordinator_epoch };
         let proof = Proof { has_own_epoch: it.transaction_version >= 2, ..Proof::default() };
+        let decision = it.unknown_tagged_fields.get(&Decision::TAG).and_then(|bytes| Decision::decode(bytes));
         for topic in &it.topics {
             for &index in &topic.partition_indexes {
-                appended.push(append(broker, clipped(&topic.name), index, marker, proof).await);
+                appended.push(append(broker, clipped(&topic.name), index, marker, proof, decision).await);
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::disk::Space;
 use crate::record::{BatchBuilder, BatchError, MAX_DECOMPRESSED_BYTES, Marker, ValidBatch};
 use crate::replication::{Partition, PartitionError, Receipt, WriteError};
 use crate::storage::{AppendError, Proof, Storage};
-use crate::types::{LeaderEpoch, Producer, Timestamp};
+use crate::types::{LeaderEpoch, Offset, Producer, Timestamp};
 
 const REPLAY_STEP_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -70,6 +70,11 @@ pub struct Due<M: Machine> {
 }
 
 impl<M: Machine> Due<M> {
+    /// How far the log reached with those records.
+    pub fn offset(&self) -> Offset {
+        self.receipt.end
+    }
+
     /// Waits for as long as its shard lasts.
     pub async fn committed(self) -> Option<(Arc<Shard<M>>, M::Effect)> {
         let shard = self.shard.upgrade()?;

@@ -1,5 +1,6 @@
 //! One replica on this node: its role, and the writes that it takes as leader.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,7 +16,7 @@ use crate::controller::Proposal;
 use crate::metadata::Image;
 use crate::record::ValidBatch;
 use crate::storage::{AppendError, Appended, Log, LogOptions, Proof, Storage, Ticket};
-use crate::types::{LeaderEpoch, NodeId, Offset, Timestamp};
+use crate::types::{LeaderEpoch, NodeId, Offset, ProducerId, Timestamp};
 
 pub(super) enum Role {
     /// The partition has been moved off this node, or deleted.
@@ -37,6 +38,8 @@ pub(super) struct State {
     pub truncating: Option<Option<Arc<Image>>>,
     /// The first epoch in which it has followed with a damaged log. It has told no later leader of that log.
     pub damaged_in: Option<LeaderEpoch>,
+    /// The offset of the image that last made it the leader.
+    pub led_since: u64,
     /// The last epoch that this node led, and how far it committed.
     last_term: Option<(LeaderEpoch, Offset)>,
     waiting: Vec<(Offset, Waker)>,
@@ -91,6 +94,8 @@ pub struct Partition {
     pub log: Arc<Log>,
     pub(super) node: NodeId,
     pub(super) state: Mutex<State>,
+    /// Each producer's last marker that it has stored as the leader. Its lock comes before all others.
+    pub(super) decisions: Mutex<BTreeMap<ProducerId, (LeaderEpoch, Offset)>>,
     /// Counts the changes, other than new records, that a waiting fetch must look at.
     version: AtomicU64,
     /// Those who wait for the high watermark, and those who wait for the log's end.
@@ -101,11 +106,19 @@ pub struct Partition {
 
 impl Partition {
     pub(super) fn new(log: Arc<Log>, node: NodeId, options: LogOptions, signals: Arc<Signals>) -> Arc<Partition> {
-        let (truncating, damaged_in, last_term, waiting) = Default::default();
-        let state = State { role: Role::Unassigned, options, truncating, damaged_in, last_term, waiting };
-        let (version, consumers, followers) = Default::default();
-        let partition =
-            Arc::new(Partition { log, node, state: Mutex::new(state), version, consumers, followers, signals });
+        let (truncating, damaged_in, led_since, last_term, waiting) = Default::default();
+        let state = State { role: Role::Unassigned, options, truncating, damaged_in, led_since, last_term, waiting };
+        let (decisions, version, consumers, followers) = Default::default();
+        let partition = Arc::new(Partition {
+            log,
+            node,
+            state: Mutex::new(state),
+            decisions,
+            version,
+            consumers,
+            followers,
+            signals,
+        });
         let observer = Arc::downgrade(&partition);
         partition.log.observe(move || {
             observer.upgrade().inspect(|it| it.advance(it.state.lock(), it.log.check_readable().is_err()));
@@ -143,7 +156,10 @@ impl Partition {
             Some(leader) if leader == self.node => {
                 let mut leader = match before {
                     Role::Leader(leader) if leader.epoch == epoch => leader,
-                    _ => Box::new(Leader::new(leader, epoch, self.log.end().offset, self.log.high_watermark().offset)),
+                    _ => {
+                        state.led_since = image.offset;
+                        Box::new(Leader::new(leader, epoch, self.log.end().offset, self.log.high_watermark().offset))
+                    }
                 };
                 let had_min_isr = leader.has_min_isr;
                 leader.update(partition, partition.min_isr(image.configured_min_isr(topic)), image, now);

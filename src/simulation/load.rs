@@ -1,6 +1,5 @@
 //! The load that every run has, and the check of its history.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -205,21 +204,19 @@ impl Load {
             );
         }
 
-        // Long enough for the segments to be written, and for replicas that have moved away to be removed.
-        world.run_for(Duration::from_secs(2));
+        // Segments are written, and replicas that have moved away are removed, in the background.
         for &topic in TOPICS {
             for state in world.ask("the replicas are known", |mut client| async move { client.partitions(topic).await })
             {
                 let name = format!("{topic}-{}", state.partition_index);
-                let copies = world
-                    .hosts()
-                    .map(|host| (state.replica_nodes.contains(&BrokerId(host as i32)), world.segments(host, &name)));
-                let (held, others): (Vec<_>, Vec<_>) = copies.partition(|(is_replica, _)| *is_replica);
-                assert!(BTreeSet::from_iter(held).len() == 1, "the replicas of {name} differ");
-                assert!(
-                    others.iter().all(|(_, segments)| segments.is_empty()),
-                    "{name} is left on a node that it was moved from"
-                );
+                world.run_until(&format!("the replicas of {name} are equal, and on no other node"), |world| {
+                    world.run_for(Duration::from_millis(100));
+                    let leaders = world.segments(state.leader_id.0 as usize, &name);
+                    world.hosts().all(|host| {
+                        let is_replica = state.replica_nodes.contains(&BrokerId(host as i32));
+                        world.segments(host, &name) == if is_replica { &leaders[..] } else { &[] }
+                    })
+                });
             }
         }
     }

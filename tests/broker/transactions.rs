@@ -41,6 +41,24 @@ pub fn marker_request(producer: &Transactional, topic: &str, coordinator_epoch: 
 }
 
 #[test]
+fn a_late_copy_of_a_marker_does_not_end_the_next_transaction() {
+    let broker = Broker::start(&[]);
+    let client = &mut broker.connect();
+    client.create_topic("t", 1, &[]);
+    let mut old = Transactional::init(client, "old", OLD, MINUTE);
+    assert_eq!(
+        (write(&mut old, client), old.end(client, true), write(&mut old, client)),
+        ("None".into(), 0, "None".into())
+    );
+    for (image_offset, expected) in [(u64::MAX, "None"), (0, "NotLeaderOrFollower")] {
+        let (mut copy, decision) = (marker_request(&old, "t", 1000), format!("1 {image_offset}"));
+        copy.markers[0].unknown_tagged_fields.insert(100, decision.into());
+        assert_eq!(error(client.call(&copy, 2).markers[0].topics[0].partitions[0].error_code), expected);
+    }
+    assert_eq!((committed(client), client.fetch("t", 0, 0).high_watermark), ((2, 2, vec![]), 3));
+}
+
+#[test]
 fn readers_of_committed_records_stop_at_an_open_transaction_and_are_told_of_aborted_ones() {
     let broker = Broker::like_kafka(&[]);
     let client = &mut broker.connect();
