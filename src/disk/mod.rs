@@ -4,6 +4,7 @@
 pub mod frame;
 mod interface;
 #[cfg(any(fuzzing, test))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "only the tests cut the power"))]
 mod memory;
 mod os;
 mod reserve;
