@@ -137,6 +137,12 @@ impl Controller {
         if is_founding && id != self.id {
             return Err(Rejection::not_yet("the cluster is being founded"));
         }
+        // A late copy must not cost a vote, which a node asks for only once in each start.
+        let behind = behind && self.quorum.image().start_of(id) != Some(start);
+        if behind && running.is_none() && known_address.as_ref() == Some(&address) {
+            self.ping_now.send_replace(());
+            return Err(Rejection::not_yet(format!("the controller cannot reach node {id}")));
+        }
         // Raft must never see a member's log go back, so that member goes and a new one comes.
         if behind && known_address.is_some() {
             self.quorum.change_members(MemberChange::Remove(id)).await?;

@@ -199,6 +199,10 @@ impl Leader {
         offset >= log.origin && (offset >= log.purged_to || follower.copying == copying)
     }
 
+    pub fn has_follower_before(&self, log_end: Offset) -> bool {
+        self.followers.iter().any(|follower| follower.end().is_some_and(|end| end < log_end))
+    }
+
     pub fn note_start(&mut self, id: NodeId, start: Offset) {
         self.followers.iter_mut().filter(|follower| follower.id == id).for_each(|follower| follower.start = start);
     }

@@ -328,7 +328,12 @@ impl Partition {
         let (healthy, was_cut_off) = (!storage.has_failed() && self.log.damage().is_none(), leader.is_cut_off);
         let proposal = leader.review(self.log.id(), self.log.end().offset, healthy, circumstances);
         let (is_draining, is_cut_off) = (leader.draining.is_some(), leader.is_cut_off);
+        let seems_ahead = leader.has_follower_before(self.log.end().offset);
         self.advance(state, is_cut_off != was_cut_off);
+        // A late copy of an old fetch may have had the last word. A fetch that waits then says again where it is.
+        if seems_ahead {
+            self.followers.notify();
+        }
         Review { proposal, is_draining, is_cut_off }
     }
 

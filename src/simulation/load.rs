@@ -113,8 +113,9 @@ impl World {
         self.ask("the cluster is whole", |mut client| async move {
             let is_whole = |response: MetadataResponse| {
                 let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
-                response.brokers.len() == nodes
-                    && partitions.all(|it| it.isr_nodes.len() == 3 && it.replica_nodes.len() == 3)
+                let lacking = partitions.find(|it| it.isr_nodes.len() != 3 || it.replica_nodes.len() != 3);
+                lacking.inspect(|it| tracing::debug!("not whole yet: {it:?}"));
+                response.brokers.len() == nodes && lacking.is_none()
             };
             let mut whole = 0;
             while whole < 2 * nodes || client.controller().await.2.len() < 3 {

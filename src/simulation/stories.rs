@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use super::clients::TOPIC;
+use super::load::batch;
 use super::network::{Cut, Host};
+use super::requests::new_topic;
 use super::world::World;
+use crate::seeds::each_seed;
 
 fn leaders(world: &mut World) -> Vec<(i32, i32)> {
     let partitions = world.ask("the leaders are known", |mut client| async move { client.partitions(TOPIC).await });
@@ -147,4 +150,33 @@ fn a_node_that_was_away_for_long_catches_up_from_a_snapshot() {
     world.settle();
     world.ask("node 3 has the topics", has_all(names, 3, false));
     load.check(&mut world);
+}
+
+#[test]
+fn a_voter_with_a_new_disk_keeps_its_vote_when_its_requests_arrive_twice() {
+    each_seed(0..6, |seed| {
+        let mut world = World::new(seed, 3, &[]);
+        world.settle();
+        world.wires.lock().repeat_rate = 500;
+        world.kill(3);
+        world.machine(3).disk = Default::default();
+        world.start(3);
+        world.run_for(Duration::from_secs(4));
+        let voters = world.ask("the voters are known", |mut client| async move { client.controller().await.2 });
+        assert_eq!(voters, [1, 2, 3]);
+    });
+}
+
+#[test]
+fn the_followers_of_an_idle_partition_stay_in_sync_when_their_fetches_arrive_twice() {
+    let mut world = World::new(1, 3, &["replica.lag.time.max.ms=2000"]);
+    world.settle();
+    world.wires.lock().repeat_rate = 1000;
+    world.ask("a record is written", |mut client| async move {
+        client.create_topic(new_topic(TOPIC, 1, &[("min.insync.replicas", "1")])).await;
+        client.produce(&mut 1, 0, batch("x".into()), -1).await
+    });
+    world.run_for(Duration::from_secs(7));
+    let partitions = world.ask("the ISR is known", |mut client| async move { client.partitions(TOPIC).await });
+    assert_eq!(partitions[0].isr_nodes.len(), 3);
 }
