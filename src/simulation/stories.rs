@@ -172,10 +172,12 @@ fn the_followers_of_an_idle_partition_stay_in_sync_when_their_fetches_arrive_twi
     let mut world = World::new(1, 3, &["replica.lag.time.max.ms=2000"]);
     world.settle();
     world.wires.lock().repeat_rate = 1000;
-    world.ask("a record is written", |mut client| async move {
-        client.create_topic(new_topic(TOPIC, 1, &[("min.insync.replicas", "1")])).await;
-        client.produce(&mut 1, 0, batch("x".into()), -1).await
-    });
+    let topic = new_topic(TOPIC, 1, &[("min.insync.replicas", "1")]);
+    world.ask("there is a topic", |mut client| async move { client.create_topic(topic).await });
+    world.run_for(Duration::from_millis(50));
+    world.wires.lock().repeat_rate = 0;
+    world
+        .ask("a record is written", |mut client| async move { client.produce(&mut 1, 0, batch("x".into()), -1).await });
     world.run_for(Duration::from_secs(7));
     let partitions = world.ask("the ISR is known", |mut client| async move { client.partitions(TOPIC).await });
     assert_eq!(partitions[0].isr_nodes.len(), 3);
