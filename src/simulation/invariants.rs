@@ -17,6 +17,8 @@ struct Record {
     /// Each batch's header, which has its epoch and checksum.
     batches: BTreeMap<Offset, Vec<u8>>,
     end: Offset,
+    /// Of any leader or committed batch. A node with a failing disk leads unseen.
+    latest_epoch: LeaderEpoch,
     /// With the number of the process, since one that has restarted may have lost what its followers have.
     leaders: BTreeMap<LeaderEpoch, (Host, u64)>,
 }
@@ -73,9 +75,9 @@ impl Record {
                 process,
                 "{name} has two leaders in epoch {epoch}"
             );
-            let is_latest = self.leaders.last_key_value().is_some_and(|(latest, _)| *latest == epoch);
+            self.latest_epoch = self.latest_epoch.max(epoch);
             assert!(
-                !is_latest || bounds.end.offset >= self.end,
+                epoch < self.latest_epoch || bounds.end.offset >= self.end,
                 "node {host} leads {name} without all that is committed"
             );
             assert!(
@@ -91,6 +93,7 @@ impl Record {
                     found,
                     "node {host} has changed {name} at {offset}"
                 );
+                self.latest_epoch = self.latest_epoch.max(batch.header.leader_epoch());
                 Ok(true)
             });
             assert!(read.is_ok() || log.is_deleted(), "node {host} cannot read {name}: {read:?}");
