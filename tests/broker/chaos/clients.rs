@@ -81,6 +81,8 @@ impl Topic {
             ("socket.connection.setup.timeout.ms", "2000"),
             ("topic.metadata.refresh.interval.ms", "1000"),
             ("metadata.max.age.ms", "600000"),
+            // librdkafka 2.16 can deadlock when it bootstraps again while it validates an offset.
+            ("metadata.recovery.strategy", "none"),
         ];
         common.iter().chain(settings).map(|(key, value)| (key.to_string(), value.to_string())).collect()
     }
