@@ -20,8 +20,10 @@ pub fn each_seed(by_default: Range<u64>, run: impl Fn(u64) + Sync) {
     let next = || seeds.lock().next().filter(|_| failures.lock().len() < MAX_FAILURES);
     let work = || {
         let failed = std::iter::from_fn(next).filter(|seed| catch_unwind(AssertUnwindSafe(|| run(*seed))).is_err());
-        let replays = failed.map(|seed| format!("OTTLA_SEEDS={seed}..{}", seed + 1));
-        replays.inspect(|replay| eprintln!("{replay} has failed")).for_each(|replay| failures.lock().push(replay));
+        for replay in failed.map(|seed| format!("OTTLA_SEEDS={seed}..{}", seed + 1)) {
+            eprintln!("{replay} has failed");
+            failures.lock().push(replay);
+        }
     };
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
