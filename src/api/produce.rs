@@ -49,7 +49,6 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         inline_bytes: INLINE_BYTES,
         request_bytes: REQUEST_BYTES,
         listable_records: MAX_REFUSED_RECORDS,
-        is_behind: false,
         ticket: Ticket::default(),
         unverified: Vec::new(),
         unreplicated: Vec::new(),
@@ -68,8 +67,8 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
             let answer = PartitionProduceResponse::default().with_index(partition.index);
             let (place, records) = ((topics.len(), partitions.len()), partition.records.unwrap_or_default());
             let (name, claim) = ((&data.name, data.topic_id, partition.index), claim_of(&records));
-            appender.is_behind = claim.is_some_and(|claim| setbacks.is_behind(name, claim));
-            partitions.push(match appender.append(&topic, partition.index, place, records).await {
+            let is_behind = claim.is_some_and(|claim| setbacks.is_behind(name, claim));
+            partitions.push(match appender.append(&topic, partition.index, place, records, is_behind).await {
                 Ok(Some(appended)) => accept(answer, appended),
                 Ok(None) => answer,
                 Err(mut failure) => {
@@ -82,7 +81,6 @@ pub async fn start<'a>(call: Call<'a>, request: ProduceRequest) -> Result<Option
         topics.push(answer.with_partition_responses(partitions));
     }
     *call.client.setbacks.lock() = setbacks;
-    appender.is_behind = false;
 
     if !appender.unverified.is_empty() {
         Box::pin(appender.verify(request.transactional_id.as_deref().map_or("", |id| id), &mut topics)).await;
@@ -230,8 +228,6 @@ struct Appender<'a> {
     request_bytes: usize,
     /// How many more refused records the answer may list.
     listable_records: usize,
-    /// The batch at hand follows one that must be retried.
-    is_behind: bool,
     /// Commits every batch of the request.
     ticket: Ticket,
     unverified: Vec<Unverified>,
@@ -239,13 +235,14 @@ struct Appender<'a> {
 }
 
 impl Appender<'_> {
-    /// Gives `None` for a batch that is left to `verify`.
+    /// Gives `None` for a batch that is left to `verify`. One that `is_behind` follows one that must be retried.
     async fn append(
         &mut self,
         topic: &Result<Arc<HostedTopic>, Refusal>,
         index: i32,
         place: Place,
         records: Bytes,
+        is_behind: bool,
     ) -> Result<Option<Appended>, Failure> {
         let topic = topic.as_ref().map_err(Refusal::clone)?;
         let partition = topic.partition(index)?;
@@ -275,7 +272,7 @@ impl Appender<'_> {
         };
         let batch = checked.map_err(|error| self.explain(error))?;
         let copy = batch.header.is_transactional().then(|| batch.clone());
-        match (self.store(partition, place, batch, None), copy) {
+        match (self.store(partition, place, batch, Proof { is_behind, ..self.proof() }), copy) {
             (Err(WriteError::Log(AppendError::Unverified(fence))), Some(batch)) => {
                 let (name, partition) = ((topic.name.to_string(), index), partition.clone());
                 self.unverified.push(Unverified { place, name, partition, batch, fence });
@@ -290,17 +287,18 @@ impl Appender<'_> {
         self.version >= 12
     }
 
+    fn proof(&self) -> Proof {
+        Proof { has_own_epoch: self.has_own_epochs(), ..Proof::default() }
+    }
+
     fn store(
         &mut self,
         partition: &Arc<Partition>,
         place: Place,
         batch: ValidBatch,
-        verified: Option<Fence>,
+        proof: Proof,
     ) -> Result<Appended, WriteError> {
-        let (storage, proof) = (
-            &self.broker.replicas.storage,
-            Proof { verified, has_own_epoch: self.has_own_epochs(), is_behind: self.is_behind },
-        );
+        let storage = &self.broker.replicas.storage;
         let (appended, receipt) = partition.append(storage, batch, self.acks == ALL, proof, self.now)?;
         self.ticket = self.ticket.max(receipt.ticket);
         self.unreplicated.extend((self.acks == ALL).then(|| (place, partition.clone(), receipt)));
@@ -337,7 +335,8 @@ impl Appender<'_> {
         };
         for Unverified { place, partition, batch, fence, .. } in unverified {
             let answer = &mut topics[place.0].partition_responses[place.1];
-            *answer = match verdict.clone().and_then(|()| Ok(self.store(&partition, place, batch, Some(fence))?)) {
+            let proof = Proof { verified: Some(fence), ..self.proof() };
+            *answer = match verdict.clone().and_then(|()| Ok(self.store(&partition, place, batch, proof)?)) {
                 Ok(appended) => accept(std::mem::take(answer), appended),
                 Err(refusal) => refuse(std::mem::take(answer), refusal.into(), self.version),
             };

@@ -9,10 +9,6 @@ const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4,
 /// Less than a request gets, so that a run is quick.
 const BUDGET: usize = 1 << 20;
 
-fn bytes_of(batch: &ValidBatch) -> Vec<u8> {
-    [batch.header.as_bytes(), &batch.body].concat()
-}
-
 /// With the right length and checksum.
 fn sealed(mut batch: Vec<u8>) -> Vec<u8> {
     batch.resize(batch.len().max(HEADER_BYTES), 0);
@@ -32,7 +28,7 @@ fn produce(batch: Vec<u8>, codec: Option<Codec>) -> Option<Vec<u8>> {
         max_ms_after: i64::MAX,
         compression: codec.map(Compression::of),
     };
-    validate(batch.into(), &rules, Timestamp(0), &mut { BUDGET }).ok().as_ref().map(bytes_of)
+    validate(batch.into(), &rules, Timestamp(0), &mut { BUDGET }).ok().as_ref().map(ValidBatch::to_vec)
 }
 
 /// The records of a batch that has been accepted, and so must be readable.
@@ -59,7 +55,7 @@ fn check(batch: Vec<u8>, codec: Codec) {
 fn one_record(value: &[u8], codec: Codec) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     builder.push(None, Some(value));
-    produce(bytes_of(&builder.finish(Timestamp(0), None)), Some(codec)).unwrap()
+    produce(builder.finish(Timestamp(0), None).to_vec(), Some(codec)).unwrap()
 }
 
 pub fn batches(input: &[u8]) {

@@ -238,7 +238,7 @@ pub struct ValidBatch {
     pub body: Bytes,
 }
 
-#[cfg(test)]
+#[cfg(any(fuzzing, test))]
 impl ValidBatch {
     /// The whole batch in one piece.
     pub fn to_vec(&self) -> Vec<u8> {

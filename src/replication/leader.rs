@@ -58,6 +58,8 @@ pub struct Circumstances {
 pub struct Leader {
     id: NodeId,
     pub epoch: LeaderEpoch,
+    /// The offset of the image that made it the leader.
+    pub since: u64,
     /// The log's end at the election. Any earlier leader's high watermark was at most this.
     pub epoch_start: Offset,
     pub high_watermark: Offset,
@@ -76,10 +78,11 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(id: NodeId, epoch: LeaderEpoch, log_end: Offset, high_watermark: Offset) -> Leader {
+    pub fn new(id: NodeId, epoch: LeaderEpoch, since: u64, log_end: Offset, high_watermark: Offset) -> Leader {
         Leader {
             id,
             epoch,
+            since,
             epoch_start: log_end,
             high_watermark,
             partition_epoch: -1,
@@ -290,7 +293,7 @@ mod tests {
 
     impl Case {
         fn new(isr: &[i32]) -> Case {
-            let leader = Leader::new(NodeId(1), LeaderEpoch(1), Offset(10), Offset(5));
+            let leader = Leader::new(NodeId(1), LeaderEpoch(1), 0, Offset(10), Offset(5));
             let mut case = Case { leader, start: Instant::now(), partition_epoch: 0 };
             case.commit(isr, 0);
             case

@@ -47,9 +47,10 @@ impl Partition {
     ) -> Result<Receipt, E> {
         let Some(Decision { offset, image_offset }) = decision else { return append() };
         let (mut stored, mut state) = (self.decisions.lock(), self.state.lock());
-        let this = (state.leader(None)?.epoch, offset);
+        let leader = state.leader(None)?;
+        let this = (leader.epoch, offset);
         // Another leader may have stored it since it was sent.
-        if image_offset < state.led_since {
+        if image_offset < leader.since {
             return Err(PartitionError::NotLeader.into());
         }
         drop(state);

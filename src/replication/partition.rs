@@ -38,8 +38,6 @@ pub(super) struct State {
     pub truncating: Option<Option<Arc<Image>>>,
     /// The first epoch in which it has followed with a damaged log. It has told no later leader of that log.
     pub damaged_in: Option<LeaderEpoch>,
-    /// The offset of the image that last made it the leader.
-    pub led_since: u64,
     /// The last epoch that this node led, and how far it committed.
     last_term: Option<(LeaderEpoch, Offset)>,
     waiting: Vec<(Offset, Waker)>,
@@ -106,8 +104,8 @@ pub struct Partition {
 
 impl Partition {
     pub(super) fn new(log: Arc<Log>, node: NodeId, options: LogOptions, signals: Arc<Signals>) -> Arc<Partition> {
-        let (truncating, damaged_in, led_since, last_term, waiting) = Default::default();
-        let state = State { role: Role::Unassigned, options, truncating, damaged_in, led_since, last_term, waiting };
+        let (truncating, damaged_in, last_term, waiting) = Default::default();
+        let state = State { role: Role::Unassigned, options, truncating, damaged_in, last_term, waiting };
         let (decisions, version, consumers, followers) = Default::default();
         let partition = Arc::new(Partition {
             log,
@@ -157,8 +155,8 @@ impl Partition {
                 let mut leader = match before {
                     Role::Leader(leader) if leader.epoch == epoch => leader,
                     _ => {
-                        state.led_since = image.offset;
-                        Box::new(Leader::new(leader, epoch, self.log.end().offset, self.log.high_watermark().offset))
+                        let (end, high_watermark) = (self.log.end().offset, self.log.high_watermark().offset);
+                        Box::new(Leader::new(leader, epoch, image.offset, end, high_watermark))
                     }
                 };
                 let had_min_isr = leader.has_min_isr;
@@ -326,9 +324,10 @@ impl Partition {
         let mut state = self.state.lock();
         let Ok(leader) = state.leader(None) else { return Review::default() };
         let (healthy, was_cut_off) = (!storage.has_failed() && self.log.damage().is_none(), leader.is_cut_off);
-        let proposal = leader.review(self.log.id(), self.log.end().offset, healthy, circumstances);
+        let end = self.log.end().offset;
+        let proposal = leader.review(self.log.id(), end, healthy, circumstances);
         let (is_draining, is_cut_off) = (leader.draining.is_some(), leader.is_cut_off);
-        let seems_ahead = leader.has_follower_before(self.log.end().offset);
+        let seems_ahead = leader.has_follower_before(end);
         self.advance(state, is_cut_off != was_cut_off);
         // A late copy of an old fetch may have had the last word. A fetch that waits then says again where it is.
         if seems_ahead {

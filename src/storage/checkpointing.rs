@@ -28,7 +28,7 @@ impl Storage {
         self.commit()?;
         self.guarded(|| {
             self.write_checkpoint(&mut self.checkpointing.lock(), now, true)?;
-            (0..2).try_for_each(|turn| self.disk.remove(&journal::path(&self.root, turn)))
+            (0..2).try_for_each(|turn| self.disk.remove(&journal::path(self.root(), turn)))
         })
     }
 
@@ -67,7 +67,7 @@ impl Storage {
         self.commits.check().map_err(io::Error::other)?;
         let generation = (!last).then_some(generation);
         Checkpoint { generation, durability: self.options.durability, logs, high_watermarks }
-            .save(&*self.disk, &self.root)?;
+            .save(&*self.disk, self.root())?;
         self.commits.finish(self.commits.queue.lock(), Job::Checkpoint);
         for chore in chores {
             let directories = self.directories.lock();
@@ -91,6 +91,6 @@ impl Storage {
                 moved => removable.push(moved?),
             }
         }
-        if removable.len() > before { self.disk.sync(std::slice::from_ref(&self.root)) } else { Ok(()) }
+        if removable.len() > before { self.disk.sync(&[self.root().to_owned()]) } else { Ok(()) }
     }
 }

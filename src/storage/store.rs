@@ -45,7 +45,7 @@ pub(super) struct Logs {
 
 pub struct Storage {
     pub(super) disk: Arc<dyn Disk>,
-    pub(super) root: PathBuf,
+    root: PathBuf,
     pub(super) options: StorageOptions,
     cache: Arc<FileCache>,
     pub(super) logs: Mutex<Logs>,
