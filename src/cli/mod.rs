@@ -152,8 +152,10 @@ pub fn run() -> ExitCode {
     if error.is::<Problems>() {
         return ExitCode::from(4);
     }
+    // It is to be the last line, and threads of a node that has failed may still log. So the lock is never released.
+    let mut stderr = std::mem::ManuallyDrop::new(io::stderr().lock());
     // A path or a broker's message may hold anything, and the message is to be one line.
-    let _ = writeln!(io::stderr(), "error: {}", error.to_string().replace(char::is_control, " "));
+    let _ = writeln!(stderr, "error: {}", error.to_string().replace(char::is_control, " "));
     ExitCode::from(if let Some(ClientError::Unreachable { .. }) = error.downcast_ref() { 3 } else { 1 })
 }
 
