@@ -42,7 +42,7 @@ impl ConsumerGroup {
         };
         self.seat(&id, predecessor.as_deref(), profile, join.reason.as_deref(), environment, step)?;
         self.advance(environment, step);
-        self.reconcile(&id, 0, Some(&identified(&environment.image, &subscription.owned)), environment, step);
+        self.reconcile(&id, Some(&identified(&environment.image, &subscription.owned)), environment, step);
 
         let (member, now) = (self.members.get_mut(&id).ok_or(GroupError::UnknownMember)?, step.now.instant);
         (member.expires, member.must_act_by) = (now + join.session_timeout, Some(now + join.rebalance_timeout));

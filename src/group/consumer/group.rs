@@ -228,11 +228,10 @@ impl ConsumerGroup {
         self.next_assignment = Some(step.now.instant + Duration::from_millis((work / WORK_PER_MILLISECOND) as u64));
     }
 
-    /// Moves a member on from the epoch that it `claimed`. Returns whether anything has changed.
+    /// Moves a member on from its epoch. Returns whether anything has changed.
     pub(super) fn reconcile(
         &mut self,
         id: &str,
-        claimed: i32,
         owned: Option<&Partitions>,
         environment: &Environment,
         step: &mut Step,
@@ -243,7 +242,7 @@ impl ConsumerGroup {
             return false;
         }
         if member.current.epoch != epoch {
-            member.current.previous_epoch = claimed;
+            member.current.previous_epoch = epoch;
         }
         let is_revoking = !member.current.revoking.is_empty();
         member.must_act_by = is_revoking.then(|| step.now.instant + member.profile.rebalance_timeout);

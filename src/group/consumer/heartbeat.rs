@@ -108,7 +108,10 @@ impl ConsumerGroup {
         }
         beat.identity.into_iter().for_each(|identity| self.review_sight(id, identity, environment, step));
         self.advance(environment, step);
-        let has_changed = self.reconcile(id, beat.epoch, beat.owned.as_ref(), environment, step);
+        // A heartbeat of the previous epoch may be a late one, which the member has long outrun. It is only answered, so
+        // the member is never more than one epoch behind.
+        let is_current = beat.epoch == 0 || self.members.get(id).is_some_and(|it| it.current.epoch == beat.epoch);
+        let has_changed = is_current && self.reconcile(id, beat.owned.as_ref(), environment, step);
 
         let (timing, member) =
             (environment.timing(&self.id), self.members.get_mut(id).ok_or(GroupError::UnknownMember)?);

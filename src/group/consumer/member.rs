@@ -66,7 +66,7 @@ impl Profile {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Current {
     pub epoch: i32,
-    /// The epoch that it still has if our answers since have been lost.
+    /// The epoch that it still has if our last answer was lost.
     pub previous_epoch: i32,
     pub assigned: Granted,
     /// It has been told to give these up, and keeps its epoch until it has.

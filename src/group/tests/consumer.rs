@@ -128,17 +128,37 @@ fn a_lost_answer_is_made_good_but_any_other_epoch_is_fenced() {
         sim.set_topic(TOPIC, "t", size);
         sim.beat(&mut a.clone()).unwrap();
     }
-    assert_eq!(sim.last_rebalance().causes, [Cause::Topic("t".into(), 5, 6)]);
     let foreign = [PartitionId { topic: OTHER, index: 0 }].into();
     for mut wrong in [
         Consumer { epoch: 9, ..a.clone() },
-        Consumer { epoch: 3, ..a.clone() },
+        Consumer { epoch: 1, ..a.clone() },
         Consumer { owned: foreign, ..a.clone() },
     ] {
         assert_eq!(sim.beat(&mut wrong), Err(GroupError::FencedEpoch));
     }
     assert_eq!((sim.settle([&mut a])[0].len(), a.epoch), (6, 4));
+    assert_eq!(sim.last_rebalance().causes, [Cause::Topic("t".into(), 5, 6)]);
     assert_eq!(sim.consumer("a").owned, a.owned, "after being fenced it joins again");
+}
+
+#[test]
+fn a_late_heartbeat_neither_fences_a_member_nor_gives_its_partitions_away() {
+    let mut sim = Sim::with(&[]);
+    let mut a = sim.consumer("a");
+    let late = a.clone();
+    sim.set_topic(TOPIC, "t", 12);
+    assert_eq!(sim.settle([&mut a])[0].len(), 12);
+    let mut b = sim.consumer("b");
+    for _ in 0..3 {
+        sim.beat(&mut late.clone()).unwrap();
+        sim.beat(&mut b).unwrap();
+        assert_eq!((a.owned.len(), b.owned.len()), (12, 0));
+    }
+    assert_eq!(sim.settle([&mut a, &mut b]).map(|share| share.len()), [6, 6]);
+
+    sim.set_topic(TOPIC, "t", 14);
+    sim.beat(&mut Consumer::new("a")).unwrap();
+    assert_eq!(sim.settle([&mut a, &mut b]).map(|share| share.len()), [7, 7], "after a late copy of its join");
 }
 
 #[test]
