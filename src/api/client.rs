@@ -128,9 +128,11 @@ impl Client {
     pub(super) async fn broker(&self, api_key: i16) -> Result<&Broker, WireError> {
         if let Some(broker) = self.broker.get() {
             // Clients ask the broker that they use most. Only a closed connection makes them ask one that knows better.
+            // Where none can, it would only make them bootstrap again and again.
             let would_mislead = api_key == MetadataRequest::KEY
                 && self.seeks_leader.load(Ordering::Relaxed)
-                && broker.replicas.is_cut_off();
+                && broker.replicas.is_cut_off()
+                && self.entrance.node.controller.may_be_left_out();
             return if would_mislead { Err(WireError::CutOff) } else { Ok(broker) };
         }
         if self.entrance.for_controller {

@@ -27,6 +27,8 @@ pub struct Contact {
     pub has_led: bool,
     /// Nothing listens at its address, or something else does.
     pub gone: bool,
+    /// It went without falling silent first, as when a process ends. A firewall that refuses does not look like that.
+    pub went_at_once: bool,
     pub status: Option<Status>,
     /// Why the last ping failed.
     pub problem: Option<String>,
@@ -66,6 +68,10 @@ impl Contacts {
             Some(contact) if self.is_recent(contact.since.max(Some(self.resumed))) => Liveness::Unknown,
             Some(_) => Liveness::Dead,
         }
+    }
+
+    pub fn has_exited(&self, id: NodeId) -> bool {
+        self.peers.get(&id).is_some_and(|contact| contact.gone && contact.went_at_once)
     }
 
     /// What a node that answers our pings has last said.

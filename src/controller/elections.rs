@@ -55,6 +55,13 @@ impl Controller {
         self.is_majority(&self.quorum.view(), |liveness| liveness != Liveness::Dead)
     }
 
+    /// Whether the other voters may be going on without this node: enough may be running, and not all of those answer.
+    pub fn may_be_left_out(&self) -> bool {
+        let (view, contacts) = (self.quorum.view(), self.contacts());
+        let mut running = view.voters.iter().filter(|id| **id != self.id && !contacts.has_exited(**id));
+        running.clone().count() > view.voters.len() / 2 && running.any(|id| contacts.liveness(*id) != Liveness::Alive)
+    }
+
     pub(super) fn why_no_controller(&self) -> String {
         let contacts = self.contacts();
         let problems: Vec<&str> = contacts.peers.values().filter_map(|contact| contact.problem.as_deref()).collect();

@@ -126,6 +126,9 @@ impl Controller {
         {
             tracing::warn!("node {} has no contact with {problem}", self.id);
         }
+        if !contact.gone {
+            contact.went_at_once = before != Liveness::Dead;
+        }
         (contact.gone, contact.problem, contact.foreign) = (is_gone && status.is_err(), problem, foreign);
         if let Ok(status) = status {
             (contact.reached, contact.status, contact.has_led) = (Some(Instant::now()), Some(status), false);

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
+
 use super::clients::TOPIC;
 use super::load::batch;
 use super::network::{Cut, Host};
-use super::requests::new_topic;
+use super::requests::{BY_NAME, metadata_request, new_topic, produce_request};
 use super::world::World;
 use crate::seeds::each_seed;
 
@@ -70,8 +72,7 @@ fn slow_disks_cause_no_election() {
     let before = (controller(&mut world), leaders(&mut world));
     world.hosts().for_each(|host| world.machine(host).disk_delay = Duration::from_secs(5));
     for number in 0..10 {
-        let (request, mut client) =
-            (super::requests::metadata_request(&[&format!("new-{number}")], true), world.client());
+        let (request, mut client) = (metadata_request(&[&format!("new-{number}")], true), world.client());
         world.spawn(async move { client.call(1, &request, 12).await });
         world.run_for(Duration::from_secs(3));
     }
@@ -138,7 +139,7 @@ fn a_node_that_was_away_for_long_catches_up_from_a_snapshot() {
     let has_all = |names: Vec<String>, host: Host, create: bool| {
         move |mut client: super::clients::Client| async move {
             for name in names {
-                let request = super::requests::metadata_request(&[&name], create);
+                let request = metadata_request(&[&name], create);
                 while client.call(host, &request, 12).await.is_none_or(|it| it.topics[0].error_code != 0) {}
             }
         }
@@ -181,4 +182,27 @@ fn the_followers_of_an_idle_partition_stay_in_sync_when_their_fetches_arrive_twi
     world.run_for(Duration::from_secs(7));
     let partitions = world.ask("the ISR is known", |mut client| async move { client.partitions(TOPIC).await });
     assert_eq!(partitions[0].isr_nodes.len(), 3);
+}
+
+#[test]
+fn a_lone_leader_hangs_up_on_its_clients_only_if_others_may_have_replaced_it() {
+    // The others fall silent, refuse connections after a silence as behind a firewall, or end.
+    for (fall_silent, refuse, hangs_up) in [(true, false, true), (true, true, true), (false, true, false)] {
+        let mut world = World::new(1, 3, &[]);
+        world.settle();
+        world.ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 1, &[])).await });
+        world.settle();
+        let leader = leaders(&mut world)[0].0 as Host;
+        for (happens, fault) in [(fall_silent, World::freeze as fn(&mut World, Host)), (refuse, World::kill)] {
+            world.hosts().filter(|host| happens && *host != leader).for_each(|host| fault(&mut world, host));
+            world.run_for(Duration::from_secs(4));
+        }
+        let answers = world.ask("the leader is asked", |mut client| async move {
+            let request = produce_request(TOPIC, [(0, batch("x".into()))]);
+            let produced = client.call(leader, &request, BY_NAME).await.unwrap();
+            let metadata = client.call(leader, &metadata_request(&[TOPIC], false), 12).await;
+            (produced.responses[0].partition_responses[0].error_code, metadata.is_none())
+        });
+        assert_eq!(answers, (ResponseError::NotLeaderOrFollower.code(), hangs_up));
+    }
 }
