@@ -21,6 +21,10 @@ pub enum FileError {
     Io(#[from] io::Error),
     #[error("{path} is damaged at byte {position}; restore the data directory from a backup")]
     Damaged { path: PathBuf, position: u64 },
+    #[error(
+        "{path} is damaged: it ends at byte {size}, but had at least {least} bytes; restore the data directory from a backup"
+    )]
+    CutShort { path: PathBuf, size: u64, least: u64 },
     #[error("{0} is missing; restore the data directory from a backup")]
     Missing(PathBuf),
     #[error("{0}; restore the data directory from a backup")]
@@ -43,6 +47,8 @@ pub struct Frames {
     /// Each payload, with its frame's position.
     pub payloads: Vec<(u64, Bytes)>,
     pub end: u64,
+    /// The size that a frame at `end` claims, which is not intact. Without one, 0.
+    pub torn_bytes: u64,
     /// That of the last frame.
     pub version: u16,
 }
@@ -50,7 +56,8 @@ pub struct Frames {
 struct Frame {
     synced_bytes: u64,
     version: u16,
-    payload: Bytes,
+    /// If the frame is intact.
+    payload: Option<Bytes>,
     size: usize,
 }
 
@@ -73,16 +80,20 @@ impl Stream {
     pub fn read(self, path: &Path, file: &Bytes) -> Result<Frames, FileError> {
         let mut frames = Frames::default();
         while let Some(frame) = self.frame_at(file, frames.end as usize) {
+            let Some(payload) = frame.payload else {
+                frames.torn_bytes = frame.size as u64;
+                break;
+            };
             if frame.version > self.version {
                 return Err(FileError::TooNew { path: path.to_owned(), found: frame.version, known: self.version });
             }
-            frames.payloads.push((frames.end, frame.payload));
+            frames.payloads.push((frames.end, payload));
             (frames.end, frames.version) = (frames.end + frame.size as u64, frame.version);
         }
         let end = file.len().min(frames.end as usize);
         let id = self.id.to_be_bytes();
         let mut later = memchr::memmem::find_iter(&file[end..], &id).filter_map(|at| self.frame_at(file, end + at));
-        if later.any(|frame| frame.synced_bytes > frames.end) {
+        if later.any(|frame| frame.payload.is_some() && frame.synced_bytes > frames.end) {
             return Err(FileError::Damaged { path: path.to_owned(), position: frames.end });
         }
         Ok(frames)
@@ -96,13 +107,9 @@ impl Stream {
         }
         let (version, padding, len) = (fields.get_u16(), fields.get_u16() as usize, fields.get_u32() as usize);
         let (synced_bytes, crc) = (fields.get_u64(), fields.get_u32());
-        let payload = file[position + HEADER_BYTES..].get(..len)?;
-        (checksum(header, payload) == crc).then(|| Frame {
-            synced_bytes,
-            version,
-            payload: file.slice_ref(payload),
-            size: HEADER_BYTES + len + padding,
-        })
+        let payload = file[position + HEADER_BYTES..].get(..len).filter(|payload| checksum(header, payload) == crc);
+        let payload = payload.map(|payload| file.slice_ref(payload));
+        Some(Frame { synced_bytes, version, payload, size: HEADER_BYTES + len + padding })
     }
 }
 

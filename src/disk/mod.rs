@@ -8,6 +8,7 @@ mod interface;
 mod memory;
 mod os;
 mod reserve;
+pub mod room;
 pub mod state_file;
 mod sys;
 

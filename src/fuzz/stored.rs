@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::input::Input;
 use crate::disk::frame::Stream;
-use crate::disk::{Disk, MemoryDisk, Open};
+use crate::disk::{Disk, MemoryDisk, Open, room};
 use crate::record::BatchBuilder;
 use crate::storage::{Catalog, Log, LogOptions, Proof, Storage, StorageOptions};
 use crate::types::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicId};
@@ -23,7 +23,7 @@ const LOG: LogOptions = LogOptions {
     is_internal: false,
 };
 const BATCHES: usize = 12;
-/// The last commit of a journal cannot be told from a torn write, and a cut makes any commit the last.
+/// The last commit of a journal cannot be told from a torn write, and spoiling may leave any commit the last.
 const CHECKPOINTED: usize = 9;
 
 fn open(disk: &MemoryDisk) -> Option<(Storage, Arc<Log>)> {
@@ -82,6 +82,7 @@ pub fn journal(input: &[u8]) {
             input.spoil(&mut payload);
             payload.extend(input.0);
             bytes = [&Stream { id, version: frames.version }.header(&payload, 0, 0)[..], &payload].concat();
+            bytes.resize(room::size_for(bytes.len() as u64) as usize, 0);
         }
         _ => input.spoil(&mut bytes),
     }

@@ -19,7 +19,7 @@ const IDENTITY: &str = "ottla.identity";
 pub const REJOINING: &str = "ottla.rejoining";
 /// This version rises with that of any other format. It is read first, so an older release refuses a newer
 /// directory before it has changed anything.
-const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaDir"), version: 2 };
+const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaDir"), version: 3 };
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Identity {

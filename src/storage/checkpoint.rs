@@ -19,7 +19,7 @@ use crate::disk::frame::{FileError, Stream};
 use crate::disk::{Disk, state_file};
 use crate::types::{Offset, PartitionId, ProducerId, Timestamp};
 
-const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 2 };
+const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaCkp"), version: 3 };
 
 /// A byte in one of a log's segments. Places order as they do in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,6 +76,8 @@ pub struct Checkpoint {
     pub logs: Vec<(PartitionId, Arc<LogSnapshot>)>,
     /// One for each log.
     pub high_watermarks: Vec<Position>,
+    /// The journal's files are written as `disk::room` says.
+    pub journal_has_room: bool,
 }
 
 impl Checkpoint {
@@ -86,6 +88,7 @@ impl Checkpoint {
     pub fn load(disk: &dyn Disk, root: &Path, now: Timestamp) -> Result<Option<Checkpoint>, FileError> {
         state_file::load_with(disk, &Checkpoint::path(root), STREAM, |version, payload| match version {
             1 => decode_version_1(payload, now),
+            2 => decode_version_2(payload),
             _ => postcard::from_bytes(payload),
         })
     }
@@ -104,6 +107,11 @@ impl Checkpoint {
     pub fn save(&self, disk: &dyn Disk, root: &Path) -> io::Result<()> {
         state_file::save(disk, &Checkpoint::path(root), STREAM, self)
     }
+}
+
+fn decode_version_2(payload: &[u8]) -> postcard::Result<Checkpoint> {
+    let (generation, durability, logs, high_watermarks) = postcard::from_bytes(payload)?;
+    Ok(Checkpoint { generation, durability, logs, high_watermarks, journal_has_room: false })
 }
 
 type SummaryV1 = (Offset, Offset, u64, Indexes);
@@ -126,5 +134,11 @@ fn decode_version_1(payload: &[u8], now: Timestamp) -> postcard::Result<Checkpoi
             Arc::new(LogSnapshot { segments, epochs, producers, damaged_segment, committed, ..LogSnapshot::default() }),
         )
     });
-    Ok(Checkpoint { generation, durability, logs: logs.collect(), high_watermarks: Vec::new() })
+    Ok(Checkpoint {
+        generation,
+        durability,
+        logs: logs.collect(),
+        high_watermarks: Vec::new(),
+        journal_has_room: false,
+    })
 }

@@ -10,6 +10,7 @@ use super::backlog::Job;
 use super::checkpoint::Checkpoint;
 use super::error::StorageFailed;
 use super::files::Unsynced;
+use super::options::Durability;
 use super::store::{Storage, unless_deleted};
 use super::{journal, layout};
 use crate::types::Timestamp;
@@ -65,8 +66,8 @@ impl Storage {
         // A commit may have taken the error that our sync would have seen. It reports it before it unlocks.
         drop(self.commits.writer.lock());
         self.commits.check().map_err(io::Error::other)?;
-        let generation = (!last).then_some(generation);
-        Checkpoint { generation, durability: self.options.durability, logs, high_watermarks }
+        let (generation, durability) = ((!last).then_some(generation), self.options.durability);
+        Checkpoint { generation, durability, logs, high_watermarks, journal_has_room: durability == Durability::Disk }
             .save(&*self.disk, self.root())?;
         self.commits.finish(self.commits.queue.lock(), Job::Checkpoint);
         for chore in chores {

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::checkpoint::Place;
 use super::options::Durability;
 use crate::disk::frame::{self, FileError, Stream};
-use crate::disk::{BLOCK_BYTES, Disk, File, Open};
+use crate::disk::{BLOCK_BYTES, Disk, File, Open, room};
 use crate::record::ValidBatch;
 use crate::types::{Offset, PartitionId, TopicId, random_uuid};
 
@@ -72,12 +72,17 @@ pub fn replay(
     disk: &dyn Disk,
     root: &Path,
     generation: u64,
+    has_room: bool,
     mut visit: impl FnMut(PartitionId, Entry),
 ) -> Result<(), FileError> {
     for generation in [generation, generation.wrapping_add(1)] {
         let path = path(root, generation);
         let file = disk.read(&path)?.ok_or_else(|| FileError::Missing(path.clone()))?;
-        for (position, mut payload) in (Stream { id: generation, version: VERSION }).read(&path, &file)?.payloads {
+        let frames = Stream { id: generation, version: VERSION }.read(&path, &file)?;
+        if has_room {
+            room::check(&path, file.len() as u64, &frames)?;
+        }
+        for (position, mut payload) in frames.payloads {
             while !payload.is_empty() {
                 let (id, entry) =
                     Entry::decode(&mut payload).ok_or_else(|| FileError::Damaged { path: path.clone(), position })?;
@@ -88,10 +93,16 @@ pub fn replay(
     Ok(())
 }
 
+struct JournalFile {
+    file: Arc<dyn File>,
+    size: u64,
+    /// How much of it has blocks.
+    filled: u64,
+}
+
 pub struct Journal {
     durability: Durability,
-    /// Each file and its size.
-    files: [(Arc<dyn File>, u64); 2],
+    files: [JournalFile; 2],
     generation: u64,
     position: u64,
 }
@@ -102,7 +113,16 @@ impl Journal {
         let open = |turn| {
             let mode = if durability == Durability::Disk { Open::Uncached } else { Open::Create };
             let file = disk.open(&path(root, turn), mode)?;
-            file.size().map(|size| (file, size))
+            let filled = file.size()?;
+            let mut size = filled;
+            if durability == Durability::Disk {
+                // A killed process may have left its size unsynced.
+                if size > 0 {
+                    file.sync()?
+                }
+                room::make(&*file, &mut size, 0)?;
+            }
+            Ok::<_, io::Error>(JournalFile { file, size, filled })
         };
         let files = [open(0)?, open(1)?];
         disk.sync(&[root.to_owned()])?;
@@ -119,7 +139,7 @@ impl Journal {
     /// Commits `entries`, and returns how many bytes that took besides them.
     pub fn commit(&mut self, entries: &[u8]) -> io::Result<usize> {
         let stream = Stream { id: self.generation, version: VERSION };
-        let (file, size) = &mut self.files[(self.generation % 2) as usize];
+        let JournalFile { file, size, filled } = &mut self.files[(self.generation % 2) as usize];
         let len = frame::HEADER_BYTES + entries.len();
         if self.durability == Durability::PageCache {
             file.write_at(self.position, &[&stream.header(entries, 0, 0), entries])?;
@@ -129,12 +149,13 @@ impl Journal {
         // A frame has its blocks to itself, so a torn write cannot harm an earlier commit.
         let padding = len.next_multiple_of(BLOCK_BYTES) - len;
         let end = self.position + (len + padding) as u64;
-        // Overwriting syncs faster than growing, so the file grows ahead of small commits.
-        let growth = if end > *size && len < ZEROS.len() / 4 { ZEROS.len() } else { 0 };
+        // Overwriting syncs faster than growing, so the file is filled ahead of small commits.
+        let growth = if end > *filled && len < ZEROS.len() / 4 { ZEROS.len() } else { 0 };
         let header = stream.header(entries, padding as u16, self.position);
+        room::make(&**file, size, end + growth as u64)?;
         file.write_at(self.position, &[&header, entries, &ZEROS[..padding], &ZEROS[..growth]])?;
         file.sync()?;
-        *size = (*size).max(end + growth as u64);
+        *filled = (*filled).max(end + growth as u64);
         self.position = end;
         Ok(frame::HEADER_BYTES + padding)
     }

@@ -118,7 +118,7 @@ pub fn gather(
     checkpoint: Option<Checkpoint>,
     must_exist: bool,
 ) -> Result<HashMap<PartitionId, Evidence>, FileError> {
-    let Some(Checkpoint { generation, durability, logs, mut high_watermarks }) = checkpoint else {
+    let Some(Checkpoint { generation, durability, logs, mut high_watermarks, journal_has_room }) = checkpoint else {
         return if must_exist { Err(FileError::Missing(Checkpoint::path(root))) } else { Ok(HashMap::new()) };
     };
     high_watermarks.resize(logs.len(), Default::default());
@@ -127,7 +127,7 @@ pub fn gather(
     });
     let mut evidence: HashMap<_, _> = known.collect();
     if let Some(generation) = generation {
-        journal::replay(disk, root, generation, |id, entry| {
+        journal::replay(disk, root, generation, journal_has_room, |id, entry| {
             let log: &mut Evidence = evidence.entry(id).or_default();
             if entry.end() > log.snapshot.end() {
                 // Without syncs, an entry may have outlived what was written before it.

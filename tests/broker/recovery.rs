@@ -129,7 +129,7 @@ fn a_directory_that_cannot_be_trusted_is_refused_and_left_alone() {
         let crc = crc32c::crc32c(&[&bytes[..24], &bytes[28..]].concat());
         bytes[24..28].copy_from_slice(&crc.to_be_bytes());
     });
-    refused(&mut broker.command(), "has format version 3, and this release reads up to 2");
+    refused(&mut broker.command(), "has format version 4, and this release reads up to 3");
 }
 
 pub fn copy_dir(from: &Path, to: &Path) {
@@ -154,7 +154,7 @@ fn a_directory_of_format_1_opens_whole() {
         broker.kill();
         broker.restart();
     }
-    assert_eq!(fs::read(broker.data.join("ottla.identity")).unwrap()[9], 2, "an older release must refuse it now");
+    assert_eq!(fs::read(broker.data.join("ottla.identity")).unwrap()[9], 3, "an older release must refuse it now");
 }
 
 #[test]

@@ -8,10 +8,12 @@ use tokio::sync::mpsc;
 
 use super::stored;
 use crate::disk::frame::Stream;
-use crate::disk::{Disk, File, Open, state_file};
+use crate::disk::{Disk, File, Open, room, state_file};
 use crate::task::blocking;
 
 pub const STREAM: Stream = Stream { id: u64::from_be_bytes(*b"OttlaLog"), version: stored::VERSION };
+/// From this version on, it is written as `disk::room` says.
+pub const HAS_ROOM_SINCE: u16 = 3;
 
 pub enum Job {
     Append {
@@ -31,27 +33,34 @@ pub struct LogFile {
     path: PathBuf,
     file: Arc<dyn File>,
     size: u64,
+    /// Where the frames end, and how far they are durable.
+    end: u64,
     synced: u64,
 }
 
-/// A whole file that holds `payload`.
-pub fn framed(payload: &[u8]) -> Vec<u8> {
+/// A whole file that holds `payload`, and where its frames end.
+pub fn framed(payload: &[u8]) -> (Vec<u8>, u64) {
     let header = STREAM.header(payload, 0, 0);
     let trailer = STREAM.header(&[], 0, (header.len() + payload.len()) as u64);
-    [&header, payload, &trailer].concat()
+    let mut bytes = [&header, payload, &trailer].concat();
+    let end = bytes.len() as u64;
+    bytes.resize(room::size_for(end) as usize, 0);
+    (bytes, end)
 }
 
 impl LogFile {
     pub fn create(disk: Arc<dyn Disk>, path: PathBuf, payload: &[u8]) -> io::Result<LogFile> {
-        let bytes = framed(payload);
+        let (bytes, end) = framed(payload);
         state_file::replace(&*disk, &path, &[&bytes])?;
         let (file, size) = (disk.open(&path, Open::Existing)?, bytes.len() as u64);
-        Ok(LogFile { disk, path, file, size, synced: size })
+        Ok(LogFile { disk, path, file, size, end, synced: end })
     }
 
     fn append(&mut self, payload: &[u8]) -> io::Result<()> {
         let header = STREAM.header(payload, 0, self.synced);
-        self.file.write_at(self.size, &[&header, payload]).map(|()| self.size += (header.len() + payload.len()) as u64)
+        let end = self.end + (header.len() + payload.len()) as u64;
+        room::make(&*self.file, &mut self.size, end)?;
+        self.file.write_at(self.end, &[&header, payload]).map(|()| self.end = end)
     }
 
     fn perform(mut self, jobs: Vec<Job>) -> io::Result<LogFile> {
@@ -65,7 +74,7 @@ impl LogFile {
         }
         if must_sync {
             self.file.sync()?;
-            self.synced = self.size;
+            self.synced = self.end;
             // An empty frame follows each sync, so that damage to the last entry is not taken for a torn write.
             self.append(&[])?;
         }

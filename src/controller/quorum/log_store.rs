@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::log_file::{Done, Job, LogFile, STREAM, framed};
+use super::log_file::{Done, HAS_ROOM_SINCE, Job, LogFile, STREAM, framed};
 use super::stored::{Entry, LogId, Types, Vote};
-use crate::disk::Disk;
 use crate::disk::frame::FileError;
+use crate::disk::{Disk, room};
 use crate::task::blocking;
 
 pub const FILE: &str = "ottla.metadata.log";
@@ -46,6 +46,9 @@ impl Contents {
             bytes => bytes.unwrap_or_default(),
         };
         let frames = STREAM.read(path, &bytes)?;
+        if frames.version >= HAS_ROOM_SINCE {
+            room::check(path, bytes.len() as u64, &frames)?;
+        }
         let mut contents = Contents::default();
         for (position, payload) in frames.payloads.into_iter().filter(|(_, payload)| !payload.is_empty()) {
             let operations: Vec<Operation> =
@@ -64,7 +67,7 @@ impl Contents {
     }
 
     pub fn to_file(&self) -> io::Result<Vec<u8>> {
-        encode(&self.to_operations()).map(|payload| framed(&payload))
+        encode(&self.to_operations()).map(|payload| framed(&payload).0)
     }
 
     fn apply(&mut self, operation: Operation) {

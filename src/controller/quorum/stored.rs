@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::metadata::{Image, Record};
 
 /// The version of the log and of snapshots, with the records in them.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 /// Records that commit together.
 #[derive(Clone, Debug, Serialize, Deserialize)]

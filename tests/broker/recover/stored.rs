@@ -11,7 +11,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
@@ -29,6 +29,8 @@ use crate::support::transactions::{NEW, OLD, Transactional, patiently};
 use crate::support::wire::*;
 use crate::{consumer_groups, error};
 
+/// The newest. Format 1 held less, and has a test of its own.
+const FORMAT: u16 = 3;
 const TIMEOUT_MS: i32 = 900_000;
 const TABLE: [(&str, &str); 3] =
     [("cleanup.policy", "compact"), ("delete.retention.ms", "9000000000000"), ("max.compaction.lag.ms", "1")];
@@ -197,25 +199,27 @@ pub fn copy_of(dir: &Path) -> Broker {
     broker
 }
 
-#[test]
-fn a_directory_of_format_2_opens_whole() {
-    let mut broker = copy_of(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-2").as_ref()).started();
-    // What it has made of the directory must open too.
-    broker.kill();
-    check(&broker.started());
+fn kept(format: u16) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/format-{format}"))
 }
 
-/// A journal or a metadata log that is cut short cannot be told from one that a crash has ended.
+#[test]
+fn a_directory_of_each_format_opens_whole() {
+    for format in 2..=FORMAT {
+        let mut broker = copy_of(&kept(format)).started();
+        // What it has made of the directory must open too.
+        broker.kill();
+        check(&broker.started());
+    }
+}
+
 #[test]
 fn damage_to_any_file_is_named_or_costs_nothing() {
-    let original = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-2"));
+    let original = &kept(FORMAT);
     let files = files_in(original).into_iter().chain(files_in(&original.join("t-0")));
     let files = files.filter(|path| path.is_file() && path.metadata().unwrap().len() > 0);
     for (file, is_cut) in files.flat_map(|file| [(file.clone(), false), (file, true)]) {
         let name = file.strip_prefix(original).unwrap().to_str().unwrap();
-        if is_cut && ["ottla.journal.0", "ottla.metadata.log"].contains(&name) {
-            continue;
-        }
         let mut broker = copy_of(original);
         edit(&broker.data.join(name), |bytes| match bytes.len() / 2 {
             half if is_cut => bytes.truncate(half),
@@ -245,10 +249,10 @@ fn todays_directory_opens_whole() {
 fn keep(broker: &Broker, kept: &Path) {
     copy_dir(&broker.data, kept);
     ["ottla.lock", "ottla.reserve"].iter().for_each(|name| _ = fs::remove_file(kept.join(name)));
-    // A journal grows ahead of its frames, with zeros.
+    // A journal is filled ahead of its frames, with zeros. One block of them is room enough.
     for name in ["ottla.journal.0", "ottla.journal.1"] {
         edit(&kept.join(name), |it| {
-            it.truncate(it.iter().rposition(|byte| *byte != 0).unwrap_or(0).next_multiple_of(4096))
+            it.truncate(it.iter().rposition(|byte| *byte != 0).unwrap_or(0).next_multiple_of(4096) + 4096)
         });
     }
 }
