@@ -46,7 +46,6 @@ mod wire;
 mod fields;
 mod pattern;
 
-mod checksum;
 mod disk;
 mod metrics;
 mod neighbours;
@@ -58,4 +57,5 @@ mod seeds;
 mod types;
 mod varint;
 
+mod checksum;
 mod task;

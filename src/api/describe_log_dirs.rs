@@ -1,6 +1,5 @@
 //! DescribeLogDirs: the size of each replica on this node.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError as Code;
@@ -10,7 +9,7 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 
 use super::context::Call;
-use super::translate::text;
+use super::translate::{text, wanted};
 use crate::metadata::Operation;
 use crate::task::blocking;
 
@@ -23,12 +22,7 @@ pub async fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> Describ
     let (broker, storage) = (call.broker, call.broker.replicas.storage.clone());
     let space = blocking(move || Ok::<_, std::io::Error>(storage.space())).await.ok().flatten();
     let (total_bytes, usable_bytes) = space.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
-    let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
-    for topic in request.topics.iter().flatten() {
-        wanted.entry(&topic.topic).or_default().extend(&topic.partitions);
-    }
-    let is_wanted =
-        |name: &str, index| request.topics.is_none() || wanted.get(name).is_some_and(|it| it.contains(&index));
+    let is_wanted = wanted(request.topics.as_deref(), |topic| (&topic.topic, &topic.partitions));
     let (hosted, storage) = (broker.replicas.hosted(), &broker.replicas.storage);
     let topics = hosted.image.topics().filter_map(|topic| {
         let held = (0..)

@@ -12,7 +12,7 @@ use super::errors::{Refusal, outcome};
 use super::translate::text;
 use crate::controller::Progress;
 use crate::metadata::Operation;
-use crate::types::{METADATA_TOPIC, Timestamp};
+use crate::types::{METADATA_TOPIC, Timestamp, split_address};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
@@ -51,10 +51,8 @@ pub async fn handle(call: &Call<'_>, request: DescribeQuorumRequest) -> Describe
         .with_current_voters(states(true))
         .with_observers(states(false));
     let nodes = members.iter().filter(|member| member.is_voter && call.version() >= 2).map(|member| {
-        let listener = member.address.rsplit_once(':').and_then(|(host, port)| {
-            let listener =
-                Listener::default().with_name("CONTROLLER".into()).with_host(text(host.trim_matches(['[', ']'])));
-            Some(listener.with_port(port.parse().ok()?))
+        let listener = split_address(&member.address).map(|(host, port)| {
+            Listener::default().with_name("CONTROLLER".into()).with_host(text(host)).with_port(port)
         });
         Node::default().with_node_id(member.id.0.into()).with_listeners(listener.into_iter().collect())
     });

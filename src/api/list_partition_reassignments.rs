@@ -1,6 +1,5 @@
 //! ListPartitionReassignments: the moves in progress.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::list_partition_reassignments_response::{
@@ -10,19 +9,14 @@ use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionR
 
 use super::context::Call;
 use super::errors::outcome;
-use super::translate::{broker_ids, text};
+use super::translate::{broker_ids, text, wanted};
 use crate::metadata::Operation;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 pub async fn handle(call: &Call<'_>, request: ListPartitionReassignmentsRequest) -> ListPartitionReassignmentsResponse {
     let image = call.current_image(Operation::Describe, request.timeout_ms).await;
-    let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
-    for topic in request.topics.iter().flatten() {
-        wanted.entry(&topic.name).or_default().extend(&topic.partition_indexes);
-    }
-    let is_wanted =
-        |name: &str, index| request.topics.is_none() || wanted.get(name).is_some_and(|it| it.contains(&index));
+    let is_wanted = wanted(request.topics.as_deref(), |topic| (&topic.name, &topic.partition_indexes));
     let topics = image.iter().flat_map(|image| image.topics()).filter_map(|topic| {
         let moving = (0..)
             .zip(&topic.partitions)

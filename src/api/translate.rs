@@ -1,6 +1,6 @@
 //! Small translations that several handlers share.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +27,19 @@ pub fn reads_committed(isolation_level: i8) -> Result<bool, Code> {
 /// A topic's name as a key for each of many partitions: cut just past the longest that a topic can have.
 pub fn clipped(name: &str) -> &str {
     &name[..name.ceil_char_boundary(250)]
+}
+
+/// Whether a request that lists these topics asks for a partition. Without a list it asks for all.
+pub fn wanted<'a, T>(
+    topics: Option<&'a [T]>,
+    partitions_of: fn(&T) -> (&str, &[i32]),
+) -> impl Fn(&str, i32) -> bool + 'a {
+    let mut listed = BTreeMap::<&str, BTreeSet<i32>>::new();
+    for (name, indexes) in topics.into_iter().flatten().map(partitions_of) {
+        listed.entry(name).or_default().extend(indexes);
+    }
+    let wants_all = topics.is_none();
+    move |name, index| wants_all || listed.get(name).is_some_and(|it| it.contains(&index))
 }
 
 pub fn millis(ms: i32) -> Duration {

@@ -1,4 +1,4 @@
-//! `ottla cluster` and `ottla doctor`.
+//! `ottla cluster`.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, ElectLeadersRequest, ListPartitionReassignmentsRequest,
 };
 
-use super::output::{Output, Problems, Result, cell, list, progress, size};
+use super::output::{Output, Result, cell, list, progress, size};
 use crate::client::{self, Cluster, PATIENCE, TIMEOUT_MS, check, retrying, text};
 use crate::inspect::{self, Goal, Move};
 
@@ -138,23 +138,4 @@ pub async fn reach_goal(cluster: &Cluster, goal: Goal<'_>, dry_run: bool) -> Res
         check(|| "the cluster".to_owned(), cluster.call(None, &request, 1..=2).await?.error_code, None)?;
     }
     Ok(moves)
-}
-
-#[derive(clap::Args)]
-pub struct DoctorArguments {
-    /// How long a transaction may be open
-    #[arg(long, value_name = "TIME", default_value_t = inspect::STUCK_AFTER.into())]
-    stuck_after: humantime::Duration,
-}
-
-pub async fn doctor(arguments: DoctorArguments, cluster: &Cluster, out: &mut Output) -> Result {
-    let findings = inspect::diagnose(&inspect::gather(cluster).await?, *arguments.stuck_after);
-    out.report(&findings, |out| {
-        findings.iter().try_for_each(|it| {
-            out.line(format_args!("{} {}: {}", if it.urgent { "URGENT" } else { "advice" }, it.subject, it.kind))?;
-            out.line(format_args!("  {}", it.evidence))?;
-            out.line(format_args!("  Fix: {}", it.fix))
-        })
-    })?;
-    if findings.is_empty() { Ok(()) } else { Err(Problems.into()) }
 }

@@ -5,6 +5,7 @@ mod assign;
 mod cluster;
 mod connect;
 mod consume;
+mod doctor;
 mod groups;
 mod health;
 mod log;
@@ -91,7 +92,7 @@ enum Command {
     Acls(Remote<acls::Arguments>),
     /// Look for what is wrong, and say how to fix it
     #[command(after_help = "Examples:\n  ottla doctor\n  ottla doctor --json")]
-    Doctor(Remote<cluster::DoctorArguments>),
+    Doctor(Remote<doctor::Arguments>),
     /// Read segment files, without a broker
     #[command(subcommand, after_help = log::EXAMPLES)]
     Log(log::Command),
@@ -118,7 +119,7 @@ async fn run_client(command: Command, out: &mut Output) -> Result {
         Command::Cluster(it) => cluster::run(it.arguments, &it.connect.cluster()?, out).await,
         Command::Users(it) => users::run(it.arguments, &it.connect.cluster()?, out).await,
         Command::Acls(it) => acls::run(it.arguments, &it.connect.cluster()?, out).await,
-        Command::Doctor(it) => cluster::doctor(it.arguments, &it.connect.cluster()?, out).await,
+        Command::Doctor(it) => doctor::run(it.arguments, &it.connect.cluster()?, out).await,
         Command::Log(command) => log::run(command, out),
         Command::Recover(command) => recover::run(command, out),
         Command::Health(arguments) => health::run(arguments, out),

@@ -11,6 +11,7 @@ use crate::config::Login;
 use crate::net::{Network, Socket};
 use crate::security::{Gate, Supplicant};
 use crate::task::blocking;
+use crate::types::split_address;
 
 pub const LOGIN_CLIENT_ID: &str = "ottla-node";
 
@@ -46,7 +47,7 @@ async fn log_in(socket: Socket, login: &Login, client_id: &str) -> io::Result<So
 impl Network for Secured {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Socket>> {
         Box::pin(async move {
-            let host = address.rsplit_once(':').map_or(address, |(host, _)| host.trim_matches(['[', ']']));
+            let host = split_address(address).map_or(address, |(host, _)| host);
             let socket = self.gate.connect(self.network.connect(address).await?, host).await?;
             match self.gate.sasl.as_ref().map(|sasl| sasl.login.as_ref()) {
                 None => Ok(socket),

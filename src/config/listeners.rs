@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use super::error::ConfigError;
 use super::kind::items;
 use super::values::Values;
-use crate::types::Endpoint;
+use crate::types::{Endpoint, split_address};
 
 const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 pub(super) const PROTOCOL_MAP: &str = "listener.security.protocol.map";
@@ -98,13 +98,12 @@ pub(super) fn is_wildcard(host: &str) -> bool {
 
 pub(super) fn endpoint(text: &str) -> Option<Endpoint> {
     let (listener, address) = text.split_once("://")?;
-    let (host, port) = address.rsplit_once(':')?;
-    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let (host, port) = split_address(address)?;
     let plain = |text: &str, more: &str| {
         text.len() <= 255 && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
     };
     let valid = !listener.is_empty() && plain(listener, "_-") && plain(host, "._-:%");
-    valid.then_some(Endpoint { listener: listener.to_uppercase(), host: host.to_owned(), port: port.parse().ok()? })
+    valid.then_some(Endpoint { listener: listener.to_uppercase(), host: host.to_owned(), port })
 }
 
 fn endpoints(values: &Values, key: &str) -> Result<Vec<Endpoint>, ConfigError> {

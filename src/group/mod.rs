@@ -6,6 +6,7 @@ mod environment;
 mod error;
 mod groups;
 mod history;
+mod instances;
 mod membership;
 mod messages;
 mod offsets;

@@ -13,6 +13,7 @@ use crate::embedded::PROTOCOL_TYPE;
 use crate::fields::MAX_STRING_BYTES;
 use crate::group::error::GroupError;
 use crate::group::history::{Cause, Event, History, Owners};
+use crate::group::instances;
 use crate::group::messages::{Caller, Description, Join, Joined, Leaving, Reply, State, Step, Sync, Synced};
 
 /// Limits above real use, which bound a group's record and the work of a join. Members and assignments may each
@@ -177,7 +178,7 @@ impl ClassicGroup {
         let mut id = member_id.clone();
         if id.is_empty() {
             id = new_id;
-            if let Some(old_id) = member.instance_id.as_deref().and_then(|it| self.members.id_of_instance(it)).cloned()
+            if let Some(old_id) = member.instance_id.as_deref().and_then(|it| self.members.instances().get(it)).cloned()
             {
                 self.replace(&old_id, id, member, can_skip_assignment, step);
                 return Ok(());
@@ -337,14 +338,13 @@ impl ClassicGroup {
 
     /// Removes members by id, or by instance id alone, with one rebalance for them all.
     pub fn leave(&mut self, leaving: &[Leaving<'_>], step: &mut Step) -> Vec<Result<(), GroupError>> {
-        let results = leaving.iter().map(|&Leaving { member_id: id, instance_id, reason }| {
-            if self.pending.remove(id).is_some() {
+        let results = leaving.iter().map(|it| {
+            if self.pending.remove(it.member_id).is_some() {
                 return Ok(());
             }
-            let by_instance = instance_id.filter(|_| id.is_empty()).and_then(|it| self.members.id_of_instance(it));
-            let id = by_instance.map_or(id, String::as_str).to_owned();
-            self.members.identify(&id, instance_id)?;
-            self.evict(&id, Event::Left, reason, step);
+            let id = instances::member_id(self.members.instances(), it);
+            self.members.identify(&id, it.instance_id)?;
+            self.evict(&id, Event::Left, it.reason, step);
             Ok(())
         });
         let results = results.collect();

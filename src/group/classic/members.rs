@@ -9,6 +9,7 @@ use crate::coordinator::Waiter;
 use crate::embedded::{self, Subscription};
 use crate::group::error::GroupError;
 use crate::group::history::{Event, Owners, Text, text};
+use crate::group::instances::{self, Instances};
 use crate::group::messages::{MemberView, Protocol};
 
 #[derive(Clone, Debug)]
@@ -76,7 +77,7 @@ impl Member {
 pub struct Members {
     by_id: BTreeMap<String, Member>,
     /// The current member id of each static member.
-    by_instance: HashMap<String, String>,
+    by_instance: Instances,
     /// The sum of their sizes, and how many offer each protocol. So a join need not look at every member.
     bytes: usize,
     offers: HashMap<String, usize>,
@@ -115,17 +116,14 @@ impl Members {
         self.by_id.get_mut(id)
     }
 
-    pub fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
-        self.by_instance.get(instance_id)
+    pub fn instances(&self) -> &Instances {
+        &self.by_instance
     }
 
     /// The member that a request speaks for, unless it is gone or a newer copy has replaced it.
     pub fn identify(&mut self, id: &str, instance_id: Option<&str>) -> Result<&mut Member, GroupError> {
-        match instance_id.map(|instance_id| self.by_instance.get(instance_id)) {
-            Some(None) => Err(GroupError::UnknownMember),
-            Some(Some(current)) if current != id => Err(GroupError::FencedInstance),
-            _ => self.by_id.get_mut(id).ok_or(GroupError::UnknownMember),
-        }
+        instances::check(&self.by_instance, id, instance_id)?;
+        self.by_id.get_mut(id).ok_or(GroupError::UnknownMember)
     }
 
     /// Its protocols and ids must not change until it is removed.

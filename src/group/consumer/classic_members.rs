@@ -8,6 +8,7 @@ use crate::group::classic::new_member_id;
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::Event;
+use crate::group::instances;
 use crate::group::messages::{Caller, Join, Joined, Leaving, Protocol, Step, Sync, Synced};
 
 impl ConsumerGroup {
@@ -118,11 +119,10 @@ impl ConsumerGroup {
         environment: &Environment,
         step: &mut Step,
     ) -> Vec<Result<(), GroupError>> {
-        let results = leaving.iter().map(|&Leaving { member_id, instance_id, reason }| {
-            let by_instance = instance_id.filter(|_| member_id.is_empty()).and_then(|it| self.by_instance.get(it));
-            let id = by_instance.map_or(member_id, String::as_str).to_owned();
-            self.identify(&id, instance_id)?;
-            self.evict(&id, Event::Left, reason, step);
+        let results = leaving.iter().map(|it| {
+            let id = instances::member_id(&self.by_instance, it);
+            self.identify(&id, it.instance_id)?;
+            self.evict(&id, Event::Left, it.reason, step);
             Ok(())
         });
         let results = results.collect();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::member::{AWAY, Member, Partitions, Profile, by_topic};
 use super::records::{self, Change};
@@ -13,6 +13,7 @@ use crate::coordinator::Now;
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::{Cause, Event, History, Owners};
+use crate::group::instances::{self, Instances};
 use crate::group::messages::{Caller, State, Step};
 use crate::types::{PartitionId, TopicId};
 
@@ -29,7 +30,7 @@ pub struct ConsumerGroup {
     pub(super) epoch: i32,
     pub(super) target_epoch: i32,
     pub(super) members: BTreeMap<String, Member>,
-    pub(super) by_instance: HashMap<String, String>,
+    pub(super) by_instance: Instances,
     /// The sum of the members' sizes.
     bytes: usize,
     /// What any member may be reading.
@@ -73,11 +74,8 @@ impl ConsumerGroup {
 
     /// The member that a request speaks for, unless it is gone or a newer copy has replaced it.
     pub(super) fn identify(&self, id: &str, instance_id: Option<&str>) -> Result<&Member, GroupError> {
-        match instance_id.map(|instance_id| self.by_instance.get(instance_id)) {
-            Some(None) => Err(GroupError::UnknownMember),
-            Some(Some(current)) if current != id => Err(GroupError::FencedInstance),
-            _ => self.members.get(id).ok_or(GroupError::UnknownMember),
-        }
+        instances::check(&self.by_instance, id, instance_id)?;
+        self.members.get(id).ok_or(GroupError::UnknownMember)
     }
 
     pub(super) fn note(&mut self, cause: Cause, now: Now) {
