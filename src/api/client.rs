@@ -23,6 +23,8 @@ use crate::types::{Endpoint, Mechanism};
 use crate::wire::{self, Framing, WireError};
 
 const START_TIME: Duration = Duration::from_secs(10);
+/// Nodes that seem to have exited may only be behind something that resets connections.
+const MAX_STRANDED: Duration = Duration::from_secs(30);
 const FOLLOWER_MAX_IDLE: Duration = Duration::from_secs(5);
 
 /// A listener, as its connections know it.
@@ -73,6 +75,8 @@ pub struct Client {
     pub(super) is_follower: AtomicBool,
     /// It has been told that this node does not lead a partition.
     pub(super) seeks_leader: AtomicBool,
+    /// Since when it has asked this node for a leader that this node cannot know.
+    stranded_since: Mutex<Option<Instant>>,
     pub(super) members: Spoken,
 }
 
@@ -96,6 +100,7 @@ impl Client {
             setbacks: Mutex::default(),
             is_follower: AtomicBool::new(false),
             seeks_leader: AtomicBool::new(false),
+            stranded_since: Mutex::new(None),
             members: Spoken::default(),
         }
     }
@@ -127,13 +132,8 @@ impl Client {
     /// An early client waits for the node to start, but not for so long that it does not try another.
     pub(super) async fn broker(&self, api_key: i16) -> Result<&Broker, WireError> {
         if let Some(broker) = self.broker.get() {
-            // Clients ask the broker that they use most. Only a closed connection makes them ask one that knows better.
-            // Where none can, it would only make them bootstrap again and again.
-            let would_mislead = api_key == MetadataRequest::KEY
-                && self.seeks_leader.load(Ordering::Relaxed)
-                && broker.replicas.is_cut_off()
-                && self.entrance.node.controller.may_be_left_out();
-            return if would_mislead { Err(WireError::CutOff) } else { Ok(broker) };
+            let hangs_up = api_key == MetadataRequest::KEY && self.should_ask_another(broker);
+            return if hangs_up { Err(WireError::CutOff) } else { Ok(broker) };
         }
         if self.entrance.for_controller {
             return Err(WireError::ControllerListener(wire::api_name(api_key)));
@@ -142,6 +142,15 @@ impl Client {
         let started = Box::pin(timeout(START_TIME, starting.wait_for(Option::is_some))).await;
         let broker = started.ok().and_then(|broker| broker.ok()?.clone()).ok_or(WireError::NotStarted)?;
         Ok(self.broker.get_or_init(|| broker))
+    }
+
+    /// Clients ask the broker that they use most. Only a closed connection makes them ask one that knows better. Where
+    /// none seems to, it would make them bootstrap again and again.
+    fn should_ask_another(&self, broker: &Broker) -> bool {
+        let mut since = self.stranded_since.lock();
+        let is_stranded = self.seeks_leader.load(Ordering::Relaxed) && broker.replicas.is_cut_off();
+        *since = is_stranded.then(|| since.unwrap_or_else(Instant::now));
+        since.is_some_and(|since| since.elapsed() >= MAX_STRANDED || self.entrance.node.controller.may_be_left_out())
     }
 
     /// How long the connection may be silent. An answer that a follower does not take may be in the way of a truncation.

@@ -185,9 +185,9 @@ fn the_followers_of_an_idle_partition_stay_in_sync_when_their_fetches_arrive_twi
 }
 
 #[test]
-fn a_lone_leader_hangs_up_on_its_clients_only_if_others_may_have_replaced_it() {
+fn a_lone_leader_hangs_up_on_its_clients_at_once_only_if_others_may_have_replaced_it() {
     // The others fall silent, refuse connections after a silence as behind a firewall, or end.
-    for (fall_silent, refuse, hangs_up) in [(true, false, true), (true, true, true), (false, true, false)] {
+    for (fall_silent, refuse, patience) in [(true, false, 0), (true, true, 0), (false, true, 30)] {
         let mut world = World::new(1, 3, &[]);
         world.settle();
         world.ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 1, &[])).await });
@@ -200,9 +200,13 @@ fn a_lone_leader_hangs_up_on_its_clients_only_if_others_may_have_replaced_it() {
         let answers = world.ask("the leader is asked", |mut client| async move {
             let request = produce_request(TOPIC, [(0, batch("x".into()))]);
             let produced = client.call(leader, &request, BY_NAME).await.unwrap();
-            let metadata = client.call(leader, &metadata_request(&[TOPIC], false), 12).await;
-            (produced.responses[0].partition_responses[0].error_code, metadata.is_none())
+            let mut seconds = 0;
+            while client.call(leader, &metadata_request(&[TOPIC], false), 12).await.is_some() {
+                tokio::time::sleep(Duration::from_secs(5)).await;
+                seconds += 5;
+            }
+            (produced.responses[0].partition_responses[0].error_code, seconds)
         });
-        assert_eq!(answers, (ResponseError::NotLeaderOrFollower.code(), hangs_up));
+        assert_eq!(answers, (ResponseError::NotLeaderOrFollower.code(), patience));
     }
 }
