@@ -9,6 +9,7 @@ use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::Event;
 use crate::group::messages::Step;
+use crate::metadata::Image;
 use crate::security::Identity;
 use crate::types::TopicId;
 
@@ -71,9 +72,13 @@ impl Beat<'_> {
         }
     }
 
-    /// The previous epoch passes if our answer may have been lost, and the member has nothing that it should not.
-    fn fits(&self, current: &Current) -> bool {
-        let is_within = |owned: &Partitions| owned.iter().all(|partition| current.granted_in(partition).is_some());
+    /// The previous epoch passes if our answer may have been lost, and the member has nothing that it should not. Nor
+    /// may that answer have granted a topic that is gone: librdkafka would never confirm that it has given that up.
+    fn fits(&self, current: &Current, image: &Image) -> bool {
+        let is_within = |owned: &Partitions| {
+            owned.iter().all(|partition| current.granted_in(partition).is_some())
+                && current.assigned.keys().all(|it| owned.contains(it) || image.topic(it.topic).is_some())
+        };
         self.epoch == current.epoch
             || (self.epoch == current.previous_epoch
                 && self.epoch < current.epoch
@@ -100,7 +105,7 @@ impl ConsumerGroup {
             if beat.epoch < 0 {
                 return Ok(self.depart(beat, environment, step));
             }
-            if !beat.fits(&member.current) {
+            if !beat.fits(&member.current, &environment.image) {
                 return Err(GroupError::FencedEpoch);
             }
             let changed = beat.has_news().then(|| beat.applied_to(&member.profile)).filter(|it| *it != member.profile);

@@ -142,6 +142,17 @@ fn a_lost_answer_is_made_good_but_any_other_epoch_is_fenced() {
 }
 
 #[test]
+fn a_member_that_has_missed_the_grant_of_a_topic_that_is_gone_joins_again() {
+    let mut sim = Sim::with(&[]);
+    let mut a = sim.enter(Consumer { topics: vec!["t", "u"], ..Consumer::new("a") });
+    sim.set_topic(OTHER, "u", 1);
+    sim.beat(&mut a.clone()).unwrap();
+    sim.apply(Record::DeleteTopic(OTHER));
+    assert_eq!(sim.beat(&mut a), Err(GroupError::FencedEpoch));
+    assert_eq!((sim.consumer("a").owned, sim.summary().1), (a.owned, State::Stable));
+}
+
+#[test]
 fn a_late_heartbeat_neither_fences_a_member_nor_gives_its_partitions_away() {
     let mut sim = Sim::with(&[]);
     let mut a = sim.consumer("a");
