@@ -38,7 +38,8 @@ chaos:
 
 # The simulated cluster under 10,000 seeds, or OTTLA_SEEDS, on every core. Optimized, with its assertions.
 sim:
-	OTTLA_SEEDS=$${OTTLA_SEEDS:-0..10000} cargo test --locked --config profile.dev.package.ottla.opt-level=2 --lib no_faults
+	OTTLA_SEEDS=$${OTTLA_SEEDS:-0..10000} cargo test --locked --lib no_faults \
+	    $(addprefix --config profile.dev.package.ottla.,opt-level=2 debug=false incremental=false)
 
 # Each of our parsers for SECONDS, within 512 MB. Try -j2.
 FUZZ_TARGETS = frames batches codecs journal scram settings
