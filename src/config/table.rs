@@ -130,7 +130,7 @@ pub static SETTINGS: &[Setting] = &[
     set("group.consumer.max.size", Int(1), UNLIMITED, "The most members in a KIP-848 group."),
     set("group.consumer.migration.policy", OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional", "In which direction a group with members may change between the classic protocol and KIP-848."),
     set("offsets.retention.minutes", Int(1), "10080", "How long offsets are kept once their group is empty, or from their commit if it does not subscribe to their topic."),
-    set("offsets.retention.check.interval.ms", Long(1), "600000", "How often a group's offsets are checked for that."),
+    set("offsets.retention.check.interval.ms", Long(1), "600000", "How often a group's offsets are checked for that, and those of deleted topics dropped."),
     set("offset.metadata.max.bytes", Int(0), "4096", "The longest text beside a committed offset, up to 32,767."),
     set("offsets.topic.num.partitions", Between(1, 10_000), "50", "The partitions of `__consumer_offsets`, when it is created."),
     set("offsets.topic.segment.bytes", Int(1 << 20), "104857600", "The segment size of `__consumer_offsets`, when it is created."),

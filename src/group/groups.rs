@@ -58,14 +58,17 @@ impl Group {
     }
 
     /// An offset is kept while its topic is subscribed to, and then for the retention from its commit or from when the
-    /// group emptied, whichever is later. An empty group goes with its last offset.
-    fn sweep(&mut self, id: &str, config: &GroupConfig, step: &mut Step) {
-        let (is_empty, now) = (self.membership.is_empty(), step.now);
+    /// group emptied, whichever is later. A deleted topic's is not kept. An empty group goes with its last offset.
+    fn sweep(&mut self, id: &str, environment: &Environment, step: &mut Step) {
+        let (is_empty, now, Environment { config, image, .. }) = (self.membership.is_empty(), step.now, environment);
         let since = if is_empty { self.changed_at } else { Timestamp(i64::MIN) };
         let is_done = self.membership.subscriptions().is_none_or(|is_read| {
             let age = |offset: &CommittedOffset| now.wall.0.saturating_sub(since.max(offset.committed_at).0);
             let has_expired = |topic: &str, _, offset: Option<&_>| {
-                offset.is_some_and(|it| age(it) >= config.offsets_retention_ms) && !is_read(topic)
+                offset.is_some_and(|it| {
+                    (age(it) >= config.offsets_retention_ms && !is_read(topic))
+                        || image.was_deleted_as(topic, it.topic_id)
+                })
             };
             Group::delete_offsets(&mut self.offsets, id, has_expired, step)
         });
@@ -442,7 +445,7 @@ impl Machine for Groups {
             Ok(())
         });
         if let Some(group) = self.groups.get_mut(&id).filter(|group| group.next_sweep <= step.now.instant) {
-            group.sweep(&id, &self.environment.config, step);
+            group.sweep(&id, &self.environment, step);
         }
         self.reschedule(&id);
     }

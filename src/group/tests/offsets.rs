@@ -73,6 +73,25 @@ fn other_offsets_expire_from_their_commit() {
 }
 
 #[test]
+fn a_deleted_topics_offsets_go_at_the_next_check_and_its_successors_stay() {
+    let mut sim = Sim::with(&["offsets.retention.check.interval.ms=1000"]);
+    sim.commit(OUTSIDER, 1).unwrap();
+    sim.apply(Record::DeleteTopic(TOPIC));
+    sim.pass(1);
+    sim.compact();
+    assert_eq!((sim.groups.list().count(), &sim.log[..]), (0, &[][..]));
+
+    // The successor is known here only by the offset, as to a coordinator whose image is behind.
+    let topic_id = TopicId(Uuid::from_u128(9));
+    let (offset, leader_epoch, committed_at) = (crate::types::Offset(3), crate::types::LeaderEpoch(0), sim.now.wall);
+    let offset = CommittedOffset { offset, leader_epoch, metadata: String::new(), committed_at, topic_id };
+    let commits = vec![Commit { topic: "t", partition: 0, offset }];
+    sim.step(|groups, step, _| groups.commit("g", OUTSIDER, commits, None, step)).unwrap();
+    sim.pass(5);
+    assert!(sim.groups.offsets("g", None).unwrap().unwrap().get("t", topic_id, 0).is_some());
+}
+
+#[test]
 fn a_group_that_is_not_of_consumers_keeps_its_offsets_while_it_has_members() {
     let mut sim = Sim::with(&SETTINGS);
     let member = sim.join_now(Join { protocol_type: "connect".to_owned(), ..subscribing("a", "", &["another"], &[]) });

@@ -28,6 +28,7 @@ const SETTINGS: &[&str] = &[
     "log.journal.bytes=1000000",
     "log.cleaner.backoff.ms=500",
     "log.retention.check.interval.ms=500",
+    "offsets.retention.check.interval.ms=2000",
     "offsets.topic.num.partitions=3",
     "offsets.topic.segment.bytes=1048576",
     "transaction.state.log.num.partitions=3",
