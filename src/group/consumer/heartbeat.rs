@@ -122,7 +122,9 @@ impl ConsumerGroup {
             (environment.timing(&self.id), self.members.get_mut(id).ok_or(GroupError::UnknownMember)?);
         member.expires = step.now.instant + timing.session_timeout;
         let is_settled = member.is_reconciled(self.target_epoch) && self.epoch == self.target_epoch;
-        let is_news = has_changed || beat.is_full() || beat.epoch != member.current.epoch;
+        // After a timeout librdkafka repeats its request as it was, and so gives no sign of an answer that it has missed.
+        beat.owned.iter().for_each(|owned| member.has_confirmed = member.current.assigned.keys().eq(owned));
+        let is_news = has_changed || !member.has_confirmed || beat.is_full() || beat.epoch != member.current.epoch;
         Ok(Beaten {
             epoch: member.current.epoch,
             interval: timing.heartbeat_interval.min(if is_settled { Duration::MAX } else { HURRIED }),

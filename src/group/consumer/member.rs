@@ -93,14 +93,16 @@ pub struct Member {
     /// When it is dropped unless it has revoked, or on the classic protocol rejoined or synced.
     pub must_act_by: Option<Instant>,
     pub awaits_sync: bool,
+    /// It has said that it owns just what it is assigned. That is not stored.
+    pub has_confirmed: bool,
     /// Only with a pattern, under ACLs. It is not stored, so a new coordinator waits for a heartbeat.
     pub sight: Option<Box<Sight>>,
 }
 
 impl Member {
     pub fn new(now: Instant) -> Member {
-        let (profile, size, target, current) = Default::default();
-        Member { profile, size, target, current, expires: now, must_act_by: None, awaits_sync: false, sight: None }
+        let (profile, size, target, current, must_act_by, awaits_sync, has_confirmed, sight) = Default::default();
+        Member { profile, size, target, current, expires: now, must_act_by, awaits_sync, has_confirmed, sight }
     }
 
     pub fn is_classic(&self) -> bool {
@@ -132,11 +134,13 @@ impl Member {
         let before = (*epoch, assigned.len(), revoking.len());
         revoking.keys().for_each(|partition| _ = held.remove(partition));
         *revoking = assigned.extract_if(.., |partition, _| !self.target.contains(partition)).collect();
+        self.has_confirmed &= revoking.is_empty();
         if has_any(revoking) {
             return true;
         }
         std::mem::take(revoking).keys().for_each(|partition| _ = held.remove(partition));
         assigned.extend(self.target.iter().filter(|it| held.insert(**it)).map(|it| (*it, target_epoch)));
+        self.has_confirmed &= assigned.len() == before.1;
         *epoch = target_epoch;
         before != (target_epoch, assigned.len(), 0)
     }

@@ -153,6 +153,28 @@ fn a_member_that_has_missed_the_grant_of_a_topic_that_is_gone_joins_again() {
 }
 
 #[test]
+fn an_assignment_is_repeated_until_it_is_confirmed() {
+    let mut sim = Sim::with(&[]);
+    let (mut a, b) = (sim.consumer("a"), sim.consumer("b"));
+    // As real clients send it: with nothing but the epoch, or with what they own too.
+    let told = |sim: &mut Sim, member: &Consumer, owned: Option<&Partitions>| {
+        let beat = Beat { member_id: &member.id, epoch: member.epoch, owned: owned.cloned(), ..Beat::default() };
+        let beaten = sim.step(|groups, step, _| groups.consumer_heartbeat("g", &beat, step)).unwrap();
+        beaten.assignment.map(|topics| Vec::from_iter(topics.into_iter().flat_map(|(_, indexes)| indexes)))
+    };
+    assert_eq!([(); 2].map(|()| told(&mut sim, &a, None)), [Some(vec![0, 1]), Some(vec![0, 1])]);
+    sim.restart();
+    assert_eq!(told(&mut sim, &a, None), Some(vec![0, 1]));
+    (0..2).for_each(|_| _ = sim.beat(&mut a).unwrap());
+    assert_eq!([(); 2].map(|()| told(&mut sim, &b, None)), [Some(vec![2, 3]), Some(vec![2, 3])]);
+    let owned = [2, 3].map(|index| PartitionId { topic: TOPIC, index }).into();
+    assert_eq!(
+        [told(&mut sim, &b, Some(&owned)), told(&mut sim, &b, None), told(&mut sim, &a, None)],
+        [None, None, None]
+    );
+}
+
+#[test]
 fn a_late_heartbeat_neither_fences_a_member_nor_gives_its_partitions_away() {
     let mut sim = Sim::with(&[]);
     let mut a = sim.consumer("a");

@@ -103,9 +103,7 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         it.at("Fetch", "ErrorCode") && *it.ottla() == 70 && it.0.who != ADMIN
     }),
     ("A KIP-848 member is told its partitions", |it| {
-        it.at("ConsumerGroupHeartbeat", "Assignment")
-            && it.kafka().is_null()
-            && it.0.request["MemberEpoch"] != it.0.answers[OTTLA]["MemberEpoch"]
+        it.at("ConsumerGroupHeartbeat", "Assignment") && it.kafka().is_null() && it.ottla().is_object()
     }),
     ("A static KIP-848 member may repeat its join", |it| {
         let join = format!("MemberEpoch:0,MemberId:{},", it.0.request["MemberId"].as_str().unwrap_or(""));
@@ -121,9 +119,6 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         (it.at("ConsumerGroupDescribe ListGroups", "GroupState Assignment") && state(KAFKA, "Assigning"))
             || (it.1.values == ["Reconciling", "Stable"] && is_away)
             || (it.codes("Heartbeat", 0, 27) && it.0.step.file().ends_with("consumer_groups.rs"))
-    }),
-    ("A KIP-848 heartbeat of the previous epoch", |it| {
-        it.at("ConsumerGroupHeartbeat", "Assignment") && it.kafka().is_null() && it.0.history.contains(" MemberEpoch: ")
     }),
     ("A group that returns to the classic protocol", |it| {
         (it.at("DescribeGroups JoinGroup", "MemberAssignment GenerationId") || it.codes("Heartbeat", 22, 27))
