@@ -143,16 +143,17 @@ fn javas_tools_use_stores_from_keytool_and_log_in_again_and_again() {
     );
     fs::write(format!("{home}/client.properties"), format!("{stores}\n{login}\nbootstrap.servers={}", broker.address))
         .unwrap();
-    let arguments = format!(
-        "--topic t --num-records 400 --throughput 100 --record-size 10 --print-metrics --command-config {home}/client.properties"
-    );
-    let (out, _) = run(APACHE_KAFKA, &format!("producer-perf-test {arguments}"), "");
-    let total = |name: &str| -> f64 {
-        out.lines().find(|line| line.contains(name)).unwrap().rsplit(' ').next().unwrap().parse().unwrap()
-    };
-    assert!(
+    // The tool counts its own start as part of the run, so on a busy machine a short one ends within the first login.
+    let has_logged_in_again = [400, 1600, 6400].into_iter().any(|records| {
+        let arguments = format!(
+            "--topic t --num-records {records} --throughput 100 --record-size 10 --print-metrics --command-config {home}/client.properties"
+        );
+        let (out, _) = run(APACHE_KAFKA, &format!("producer-perf-test {arguments}"), "");
+        let total = |name: &str| -> f64 {
+            out.lines().find(|line| line.contains(name)).unwrap().rsplit(' ').next().unwrap().parse().unwrap()
+        };
+        assert!(total("producer-metrics:record-error-total") == 0.0, "{out}");
         total("producer-metrics:successful-reauthentication-total") >= 1.0
-            && total("producer-metrics:record-error-total") == 0.0,
-        "{out}"
-    );
+    });
+    assert!(has_logged_in_again);
 }
