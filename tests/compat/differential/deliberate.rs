@@ -120,6 +120,9 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
             || (it.1.values == ["Reconciling", "Stable"] && is_away)
             || (it.codes("Heartbeat", 0, 27) && it.0.step.file().ends_with("consumer_groups.rs"))
     }),
+    ("A KIP-848 heartbeat of the previous epoch", |it| {
+        it.spoils("MemberEpoch") && it.at("ConsumerGroupHeartbeat", "Assignment.TopicPartitions")
+    }),
     ("A group that returns to the classic protocol", |it| {
         (it.at("DescribeGroups JoinGroup", "MemberAssignment GenerationId") || it.codes("Heartbeat", 22, 27))
             && it.0.history.contains(" SubscribedTopicNames: ")
