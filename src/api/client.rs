@@ -148,8 +148,8 @@ impl Client {
     /// none seems to, it would make them bootstrap again and again.
     fn should_ask_another(&self, broker: &Broker) -> bool {
         let mut since = self.stranded_since.lock();
-        let is_stranded = self.seeks_leader.load(Ordering::Relaxed) && broker.replicas.is_cut_off();
-        *since = is_stranded.then(|| since.unwrap_or_else(Instant::now));
+        let outage = self.seeks_leader.load(Ordering::Relaxed).then(|| broker.replicas.cut_off_since()).flatten();
+        *since = outage.map(|began| since.filter(|since| *since >= began).unwrap_or_else(Instant::now));
         since.is_some_and(|since| since.elapsed() >= MAX_STRANDED || self.entrance.node.controller.may_be_left_out())
     }
 

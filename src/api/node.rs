@@ -68,7 +68,7 @@ impl Node {
         match self.broker() {
             _ if !self.has_started() => Err("it is starting, or waits for a quorum"),
             Some(broker) if broker.replicas.storage.has_failed() => Err("its disk has failed"),
-            Some(broker) if broker.replicas.is_cut_off() => Err("it cannot reach the controller"),
+            Some(broker) if broker.replicas.cut_off_since().is_some() => Err("it cannot reach the controller"),
             Some(broker) if !broker.image().is_active(self.config.node_id) => Err("it is fenced"),
             _ => Ok(()),
         }

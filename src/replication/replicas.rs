@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use foldhash::fast::RandomState;
@@ -102,7 +101,7 @@ pub struct Replicas {
     pub storage: Arc<Storage>,
     hosted: ArcSwap<Hosted>,
     pub(super) signals: Arc<Signals>,
-    pub(super) is_cut_off: AtomicBool,
+    cut_off_since: Mutex<Option<Instant>>,
     /// Of the partitions that this node leads.
     pub isr_shrinks: Counter,
     pub isr_expands: Counter,
@@ -113,9 +112,9 @@ pub struct Replicas {
 impl Replicas {
     /// `image` is the one that storage was recovered with.
     pub fn new(config: Arc<Config>, storage: Arc<Storage>, image: &Arc<Image>) -> Replicas {
-        let (hosted, signals, is_cut_off, last_fetches, isr_shrinks, isr_expands) = Default::default();
+        let (hosted, signals, cut_off_since, last_fetches, isr_shrinks, isr_expands) = Default::default();
         let replicas =
-            Replicas { config, storage, hosted, signals, is_cut_off, last_fetches, isr_shrinks, isr_expands };
+            Replicas { config, storage, hosted, signals, cut_off_since, last_fetches, isr_shrinks, isr_expands };
         replicas.apply(image);
         replicas
     }
@@ -159,9 +158,14 @@ impl Replicas {
         while !is_wanted(&self.image()) && changes.changed().await.is_ok() {}
     }
 
-    /// Whether this node has lost both the controller and a follower, so that others may have replaced it.
-    pub fn is_cut_off(&self) -> bool {
-        self.is_cut_off.load(Ordering::Relaxed)
+    /// Since when this node has lost both the controller and a follower, so that others may have replaced it.
+    pub fn cut_off_since(&self) -> Option<Instant> {
+        *self.cut_off_since.lock()
+    }
+
+    pub(super) fn set_cut_off(&self, is_cut_off: bool) {
+        let mut since = self.cut_off_since.lock();
+        *since = is_cut_off.then(|| since.unwrap_or_else(Instant::now));
     }
 
     pub fn note_fetch(&self, follower: NodeId) {

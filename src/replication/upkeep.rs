@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -149,7 +148,7 @@ impl Broker {
         let (config, storage, now) = (&self.replicas.config.cluster, &self.replicas.storage, Instant::now());
         let (broker, epoch) = (self.id, self.epoch);
         if hosted.image.broker(broker).is_some_and(|it| it.epoch == epoch && it.fenced) {
-            self.replicas.is_cut_off.store(false, Ordering::Relaxed);
+            self.replicas.set_cut_off(false);
             return (vec![Command::SetFenced { broker, epoch, fenced: false }], false);
         }
         let still_fetching = self.controller.controller().is_none().then(|| {
@@ -177,7 +176,7 @@ impl Broker {
                 });
             }
         }
-        self.replicas.is_cut_off.store(any_cut_off, Ordering::Relaxed);
+        self.replicas.set_cut_off(any_cut_off);
         (commands, any_draining)
     }
 

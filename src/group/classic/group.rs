@@ -13,7 +13,6 @@ use crate::embedded::PROTOCOL_TYPE;
 use crate::fields::MAX_STRING_BYTES;
 use crate::group::error::GroupError;
 use crate::group::history::{Cause, Event, History, Owners};
-use crate::group::instances;
 use crate::group::messages::{Caller, Description, Join, Joined, Leaving, Reply, State, Step, Sync, Synced};
 
 /// Limits above real use, which bound a group's record and the work of a join. Members and assignments may each
@@ -342,7 +341,7 @@ impl ClassicGroup {
             if self.pending.remove(it.member_id).is_some() {
                 return Ok(());
             }
-            let id = instances::member_id(self.members.instances(), it);
+            let id = self.members.instances().member_id(it);
             self.members.identify(&id, it.instance_id)?;
             self.evict(&id, Event::Left, it.reason, step);
             Ok(())

@@ -9,7 +9,7 @@ use crate::coordinator::Waiter;
 use crate::embedded::{self, Subscription};
 use crate::group::error::GroupError;
 use crate::group::history::{Event, Owners, Text, text};
-use crate::group::instances::{self, Instances};
+use crate::group::instances::Instances;
 use crate::group::messages::{MemberView, Protocol};
 
 #[derive(Clone, Debug)]
@@ -122,7 +122,7 @@ impl Members {
 
     /// The member that a request speaks for, unless it is gone or a newer copy has replaced it.
     pub fn identify(&mut self, id: &str, instance_id: Option<&str>) -> Result<&mut Member, GroupError> {
-        instances::check(&self.by_instance, id, instance_id)?;
+        self.by_instance.check(id, instance_id)?;
         self.by_id.get_mut(id).ok_or(GroupError::UnknownMember)
     }
 
@@ -131,7 +131,7 @@ impl Members {
         self.remove(&id);
         self.bytes += member.size();
         member.protocol_names().for_each(|name| *self.offers.entry(name.to_owned()).or_default() += 1);
-        self.by_instance.extend(member.instance_id.clone().map(|instance_id| (instance_id, id.clone())));
+        self.by_instance.insert(member.instance_id.as_deref(), &id);
         self.by_id.insert(id, member);
     }
 
@@ -142,7 +142,7 @@ impl Members {
             let others = self.offers.remove_entry(name).filter(|(_, count)| *count > 1);
             self.offers.extend(others.map(|(name, count)| (name, count - 1)));
         }
-        member.instance_id.as_ref().and_then(|instance_id| self.by_instance.remove(instance_id));
+        self.by_instance.remove(member.instance_id.as_deref());
         Some(member)
     }
 

@@ -8,7 +8,6 @@ use crate::group::classic::new_member_id;
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::Event;
-use crate::group::instances;
 use crate::group::messages::{Caller, Join, Joined, Leaving, Protocol, Step, Sync, Synced};
 
 impl ConsumerGroup {
@@ -120,7 +119,7 @@ impl ConsumerGroup {
         step: &mut Step,
     ) -> Vec<Result<(), GroupError>> {
         let results = leaving.iter().map(|it| {
-            let id = instances::member_id(&self.by_instance, it);
+            let id = self.by_instance.member_id(it);
             self.identify(&id, it.instance_id)?;
             self.evict(&id, Event::Left, it.reason, step);
             Ok(())

@@ -13,7 +13,7 @@ use crate::coordinator::Now;
 use crate::group::environment::Environment;
 use crate::group::error::GroupError;
 use crate::group::history::{Cause, Event, History, Owners};
-use crate::group::instances::{self, Instances};
+use crate::group::instances::Instances;
 use crate::group::messages::{Caller, State, Step};
 use crate::types::{PartitionId, TopicId};
 
@@ -74,7 +74,7 @@ impl ConsumerGroup {
 
     /// The member that a request speaks for, unless it is gone or a newer copy has replaced it.
     pub(super) fn identify(&self, id: &str, instance_id: Option<&str>) -> Result<&Member, GroupError> {
-        instances::check(&self.by_instance, id, instance_id)?;
+        self.by_instance.check(id, instance_id)?;
         self.members.get(id).ok_or(GroupError::UnknownMember)
     }
 
@@ -122,7 +122,7 @@ impl ConsumerGroup {
             step.records
                 .extend([records::target(&self.id, id, &member.target), records::current(&self.id, id, &member)]);
         }
-        self.by_instance.extend(member.profile.instance_id.clone().map(|instance_id| (instance_id, id.to_owned())));
+        self.by_instance.insert(member.profile.instance_id.as_deref(), id);
         self.bytes += size;
         self.members.insert(id.to_owned(), member);
         Ok(())
@@ -136,7 +136,7 @@ impl ConsumerGroup {
         let member = self.members.remove(id)?;
         self.bytes -= member.size;
         self.subscriptions.remove(&member.profile);
-        member.profile.instance_id.as_ref().and_then(|instance_id| self.by_instance.remove(instance_id));
+        self.by_instance.remove(member.profile.instance_id.as_deref());
         Some(member)
     }
 
@@ -322,7 +322,7 @@ impl ConsumerGroup {
         for (id, member) in &mut self.members {
             let (profile, current, target) = (&member.profile, &member.current, &member.target);
             self.subscriptions.add(profile);
-            self.by_instance.extend(profile.instance_id.clone().map(|instance_id| (instance_id, id.clone())));
+            self.by_instance.insert(profile.instance_id.as_deref(), id);
             self.held.extend(current.held());
             // The target shows the topics as they were when it was made.
             for partition in target {

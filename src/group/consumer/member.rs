@@ -119,7 +119,8 @@ impl Member {
     }
 
     /// Takes the next step, if it can, and returns whether it did. `owned` is what the member says that it has, and
-    /// `held` is what any member may be reading: a partition enters it only once it has left it.
+    /// `held` is what any member may be reading: a partition enters it only once it has left it. A deleted topic is
+    /// revoked like any other, or a client could take its position on to a new topic of that name.
     pub fn reconcile(
         &mut self,
         target_epoch: i32,
