@@ -172,3 +172,107 @@ pub(super) async fn cut(storage: Arc<Storage>, cuts: Vec<(Arc<Partition>, Cut)>)
     };
     let _ = blocking(work).await;
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::config::{Config, Sources};
+    use crate::disk::{Disk, MemoryDisk, Open, Wait};
+    use crate::metadata::{Image, Record, Topic};
+    use crate::record::BatchBuilder;
+    use crate::replication::Replicas;
+    use crate::storage::{Catalog, ReadLimit};
+    use crate::types::TopicId;
+
+    const LEADER: NodeId = NodeId(99);
+    const NOW: Timestamp = Timestamp(0);
+
+    /// A follower of one partition, whose one record has been damaged while it was in the ISR in epoch 1.
+    struct Case {
+        replicas: Replicas,
+        topic: TopicId,
+    }
+
+    impl Case {
+        fn damaged() -> Case {
+            let (disk, config) = (Arc::new(MemoryDisk::default()), Config::new(&Sources::default()).unwrap());
+            let storage = Storage::open(disk.clone(), Path::new("/"), Default::default(), &Catalog::default(), NOW);
+            let replicas = Replicas::new(Arc::new(config), Arc::new(storage.unwrap()), &Arc::default());
+            let case = Case { replicas, topic: TopicId::random() };
+            case.enter(1, true);
+            case.copy_record(1);
+            case.replicas.storage.checkpoint(NOW).unwrap();
+            let segment = disk.open(Path::new("/t-0/00000000000000000000.log"), Open::Existing).unwrap();
+            segment.write_at(0, &[&[0xff; 20]]).unwrap();
+            let log = &case.partition().log;
+            let limit = ReadLimit { end: log.end(), max_bytes: 1000, at_least_one: true };
+            assert!(log.read(Offset(0), limit, Wait::Allowed).is_err() && log.damage().is_some());
+            case
+        }
+
+        fn partition(&self) -> Arc<Partition> {
+            self.replicas.hosted().with_id(self.topic).unwrap().partition(0).unwrap().clone()
+        }
+
+        fn enter(&self, epoch: i32, is_in_sync: bool) -> PartitionState {
+            let replicas = vec![LEADER, self.replicas.config.node_id];
+            let (isr, leader_epoch) = (replicas[..1 + usize::from(is_in_sync)].to_vec(), LeaderEpoch(epoch));
+            let state = PartitionState { replicas, isr, leader: Some(LEADER), leader_epoch, ..Default::default() };
+            let (id, overrides, partitions) = (self.topic, Default::default(), vec![state.clone()]);
+            let topic = Topic { id, name: "t".into(), overrides, partitions, recreated: false };
+            let mut image = Image::clone(&self.replicas.image());
+            image.apply(&Record::CreateTopic(Arc::new(topic)));
+            self.replicas.apply(&Arc::new(image));
+            state
+        }
+
+        fn copy_record(&self, epoch: i32) {
+            let (storage, mut builder) = (&self.replicas.storage, BatchBuilder::default());
+            builder.push(None, Some(b"x"));
+            let (partition, epoch) = (self.partition(), LeaderEpoch(epoch));
+            let options = partition.state.lock().options;
+            storage
+                .append(&partition.log, builder.finish(NOW, None), epoch, &options, Default::default(), NOW)
+                .unwrap();
+            storage.commit().unwrap();
+        }
+
+        fn due_cut(&self, known: &PartitionState) -> Option<Cut> {
+            if let Cure::Drop(cut) = self.partition().cure(known)? { Some(cut) } else { None }
+        }
+
+        /// Returns the log's end, and whether it is damaged.
+        async fn cut(&self, reason: Cut) -> (i64, bool) {
+            let partition = self.partition();
+            cut(self.replicas.storage.clone(), vec![(partition.clone(), reason)]).await;
+            (partition.log.end().offset.0, partition.log.damage().is_some())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_damaged_log_is_dropped_only_out_of_the_isr_and_in_an_epoch_that_began_after_the_damage() {
+        let case = Case::damaged();
+        for (epoch, is_in_sync) in [(1, true), (1, false), (2, true)] {
+            let cure = case.partition().cure(&case.enter(epoch, is_in_sync));
+            assert!(matches!(cure, Some(Cure::Report(_))), "in epoch {epoch}");
+        }
+        let outdated = case.enter(3, false);
+        let reason = case.due_cut(&outdated).unwrap();
+        let known = case.enter(4, false);
+        assert!(case.partition().cure(&outdated).is_none());
+        assert_eq!(case.cut(reason).await, (1, true), "that epoch is over");
+        assert_eq!(case.cut(case.due_cut(&known).unwrap()).await, (0, false));
+    }
+
+    #[tokio::test]
+    async fn a_drop_that_was_decided_twice_spares_what_has_been_copied_since() {
+        let case = Case::damaged();
+        assert!(case.due_cut(&case.enter(1, false)).is_none());
+        let reason = case.due_cut(&case.enter(2, false)).unwrap();
+        assert_eq!(case.cut(reason).await, (0, false));
+        case.copy_record(2);
+        assert_eq!(case.cut(reason).await, (1, false));
+    }
+}

@@ -210,3 +210,25 @@ fn a_lone_leader_hangs_up_on_its_clients_at_once_only_if_others_may_have_replace
         assert_eq!(answers, (ResponseError::NotLeaderOrFollower.code(), patience));
     }
 }
+
+#[test]
+fn a_lone_leader_is_as_patient_with_a_client_in_a_second_outage() {
+    let mut world = World::new(1, 3, &[]);
+    world.settle();
+    world.ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 1, &[])).await });
+    world.settle();
+    let (leader, mut client) = (leaders(&mut world)[0].0 as Host, world.client());
+    for _ in 0..2 {
+        world.hosts().filter(|host| *host != leader).for_each(|host| world.kill(host));
+        world.run_for(Duration::from_secs(4));
+        let asking = world.spawn(async move {
+            let produced = client.call(leader, &produce_request(TOPIC, [(0, batch("x".into()))]), BY_NAME).await;
+            let code = produced.unwrap().responses[0].partition_responses[0].error_code;
+            assert_eq!(code, ResponseError::NotLeaderOrFollower.code());
+            client.call(leader, &metadata_request(&[TOPIC], false), 12).await.map(|_| client)
+        });
+        client = world.finish("the leader is asked", asking).expect("it has hung up");
+        world.settle();
+        world.run_for(Duration::from_secs(30));
+    }
+}

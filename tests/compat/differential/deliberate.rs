@@ -103,7 +103,9 @@ pub const DELIBERATE: &[(&str, Explains)] = &[
         it.at("Fetch", "ErrorCode") && *it.ottla() == 70 && it.0.who != ADMIN
     }),
     ("A KIP-848 member is told its partitions", |it| {
-        it.at("ConsumerGroupHeartbeat", "Assignment") && it.kafka().is_null() && it.ottla().is_object()
+        let confirms = it.0.request["TopicPartitions"] == it.ottla()["TopicPartitions"]
+            && it.0.request["MemberEpoch"] == it.0.answers[OTTLA]["MemberEpoch"];
+        it.at("ConsumerGroupHeartbeat", "Assignment") && it.kafka().is_null() && it.ottla().is_object() && !confirms
     }),
     ("A static KIP-848 member may repeat its join", |it| {
         let join = format!("MemberEpoch:0,MemberId:{},", it.0.request["MemberId"].as_str().unwrap_or(""));
