@@ -78,7 +78,9 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         Some(wanted) => wanted.iter().map(answer).collect(),
         None => visible.map(|topic| describe(topic)).collect(),
     };
-    let brokers = image.brokers().filter(|it| !it.fenced).filter_map(|it| {
+    // librdkafka forgets each broker that is not listed, so an empty list would leave it with nobody to ask.
+    let are_all_fenced = image.brokers().all(|it| it.fenced);
+    let brokers = image.brokers().filter(|it| !it.fenced || are_all_fenced).filter_map(|it| {
         let (host, port) = call.client.route_to(image, it)?;
         let rack = it.rack.as_deref().map(text);
         Some(

@@ -42,8 +42,8 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
     let wanted: Option<Vec<_>> = request.topics.map(|topics| topics.into_iter().map(newer).collect());
     let mut group = fetch(call, request.group_id, None, wanted.as_deref(), request.require_stable).await;
     // Version 1 can report an error only on each partition.
-    let group_error = group.error_code;
-    if group_error != 0 && call.version() < 2 {
+    let partition_error = Some(group.error_code).filter(|code| *code != 0 && call.version() < 2);
+    if partition_error.is_some() {
         group.topics = look_up(call, &Image::default(), None, wanted.as_deref(), [false; 2]);
     }
     let older = |it: OffsetFetchResponsePartitions| {
@@ -52,14 +52,14 @@ pub async fn handle(call: &Call<'_>, mut request: OffsetFetchRequest) -> OffsetF
             .with_committed_offset(it.committed_offset)
             .with_committed_leader_epoch(it.committed_leader_epoch)
             .with_metadata(it.metadata)
-            .with_error_code(if group_error == 0 { it.error_code } else { group_error })
+            .with_error_code(partition_error.unwrap_or(it.error_code))
     };
     let topics = group.topics.into_iter().map(|topic| {
         OffsetFetchResponseTopic::default()
             .with_name(topic.name)
             .with_partitions(topic.partitions.into_iter().map(older).collect())
     });
-    OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(group_error)
+    OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(group.error_code)
 }
 
 async fn fetch(
@@ -75,10 +75,24 @@ async fn fetch(
             Ok(look_up(call, &image, groups.offsets(&id, caller)?, wanted, [by_id, require_stable]))
         })
         .await;
-    OffsetFetchResponseGroup::default()
-        .with_group_id(id)
-        .with_error_code(outcome(&topics).0)
-        .with_topics(topics.unwrap_or_default())
+    let code = outcome(&topics).0;
+    let topics = topics.unwrap_or_else(|refusal| match refusal.code {
+        Code::NotCoordinator | Code::CoordinatorNotAvailable if call.version() >= 7 => ask_again(wanted),
+        _ => Vec::new(),
+    });
+    OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(code).with_topics(topics)
+}
+
+/// When the coordinator has moved, librdkafka finds the new one, but asks it only if a partition was unstable. Otherwise
+/// it never starts to read. That must not be a real partition, which it could take for one without a committed offset.
+fn ask_again(wanted: Option<&[OffsetFetchRequestTopics]>) -> Vec<OffsetFetchResponseTopics> {
+    Vec::from_iter(wanted.and_then(<[_]>::first).map(|topic| {
+        let partition = OffsetFetchResponsePartitions::default().with_partition_index(-1).with_committed_offset(-1);
+        OffsetFetchResponseTopics::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
+            .with_partitions(vec![partition.with_error_code(Code::UnstableOffsetCommit.code())])
+    }))
 }
 
 /// With nothing `wanted`, all of the group's offsets.

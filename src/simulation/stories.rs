@@ -232,3 +232,25 @@ fn a_lone_leader_is_as_patient_with_a_client_in_a_second_outage() {
         world.run_for(Duration::from_secs(30));
     }
 }
+
+#[test]
+fn clients_are_told_of_some_broker_even_while_all_are_fenced() {
+    let mut world = World::new(1, 3, &[]);
+    world.settle();
+    world.isolate(1, |a, b| vec![Cut::Packets(a, b), Cut::Packets(b, a)]);
+    world.run_for(Duration::from_secs(4));
+    world.terminate(3);
+    world.run_for(Duration::from_secs(1));
+    // The last broker is fenced when it registers again.
+    world.kill(2);
+    world.heal();
+    let answer = world.ask("no broker is active", |mut client| async move {
+        loop {
+            match client.call(1, &metadata_request(&[], false), 12).await {
+                Some(answer) if answer.controller_id == -1 => return answer,
+                _ => {}
+            }
+        }
+    });
+    assert_eq!(answer.brokers.len(), 3);
+}

@@ -9,7 +9,9 @@ use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, Timestamp, TopicPartitionList};
 
 use crate::support::batches::{batch, now_ms};
+use crate::support::cluster::Cluster;
 use crate::support::process::Broker;
+use crate::support::wire::reassign_request;
 use crate::support::{PATIENCE, eventually};
 
 const POLL: Duration = Duration::from_millis(5);
@@ -247,4 +249,22 @@ fn a_roundrobin_group_grows_shrinks_and_resumes() {
 #[test]
 fn a_cooperative_sticky_group_grows_shrinks_and_resumes() {
     a_group_grows_shrinks_and_resumes("cooperative-sticky", None);
+}
+
+#[test]
+fn a_consumer_that_asks_a_former_coordinator_for_its_offsets_goes_on_from_them() {
+    let cluster = Cluster::start(3, &["offsets.topic.num.partitions=1"]);
+    cluster.create_topic("t", 1, &[]);
+    cluster.leader("t", 0).append("t", 0, batch(["read", "unread"]));
+    let former = cluster.coordinator("g");
+    let settings = [("group.id", "g"), ("enable.auto.commit", "false")];
+    let consumer: BaseConsumer = client(&cluster[1], &settings).create().unwrap();
+    let at = |offset| TopicPartitionList::from_topic_map(&[(("t".to_owned(), 0), offset)].into()).unwrap();
+    eventually("it commits", || consumer.commit(&at(Offset::Offset(1)), CommitMode::Sync).ok());
+
+    let others = Vec::from_iter(cluster.ids().filter(|id| *id != former));
+    cluster.ask("it moves", &reassign_request("__consumer_offsets", 0, Some(&others)), 1, Some);
+    cluster.partition_when("__consumer_offsets", "it has moved", |it| others.contains(&it.leader_id.0));
+    consumer.assign(&at(Offset::Stored)).unwrap();
+    assert_eq!(consumer.poll(PATIENCE).unwrap().unwrap().payload(), Some(&b"unread"[..]));
 }

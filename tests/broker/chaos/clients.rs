@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{sleep, spawn};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
@@ -15,13 +15,15 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::history::{History, Outcome, Seen, Transaction, Value};
 use super::topics::{self, Kind, PARTITIONS};
-use crate::support::{PATIENCE, eventually};
+use crate::support::PATIENCE;
 
 pub const PROCESSORS: i32 = 2;
 /// A processor that waits longer for an answer starts anew.
 const TIMEOUT: Duration = Duration::from_secs(8);
 /// The variable for the consumers' `debug` setting, such as `cgrp,broker`.
 const DEBUG: &str = "OTTLA_CHAOS_DEBUG";
+/// No call that stays within the client takes as long.
+const DEADLOCK: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Shared by its clients.
@@ -32,7 +34,18 @@ pub struct Topic {
     pub history: Mutex<History>,
     pub stops_writing: AtomicBool,
     pub stops_reading: AtomicBool,
+    /// For each consumer that librdkafka has let down, how. Its application starts another.
+    pub restarts: Mutex<Vec<&'static str>>,
 }
+
+/// Leaves the call behind if it takes longer.
+fn within<T: Send + 'static>(time: Duration, call: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (sender, result) = channel();
+    spawn(move || sender.send(call()));
+    result.recv_timeout(time).ok()
+}
+
+type Reader = BaseConsumer<Notices>;
 
 struct Receipts(Arc<Topic>);
 
@@ -51,9 +64,17 @@ impl ProducerContext for Receipts {
 }
 
 #[derive(Default)]
-struct Rebalances(AtomicBool);
+struct Notices {
+    has_rebalanced: AtomicBool,
+    lacks_offsets: AtomicBool,
+}
 
-impl ClientContext for Rebalances {
+impl ClientContext for Notices {
+    /// librdkafka does not repeat a failed OffsetFetch if its assignment has changed meanwhile, and reads no more.
+    fn error(&self, _: KafkaError, reason: &str) {
+        self.lacks_offsets.fetch_or(reason.starts_with("Failed to fetch committed offsets"), SeqCst);
+    }
+
     fn log(&self, _: RDKafkaLogLevel, kind: &str, text: &str) {
         if std::env::var_os(DEBUG).is_some() {
             eprintln!("% {} {self:p} {kind} {text}", humantime::format_rfc3339_millis(SystemTime::now()));
@@ -61,9 +82,9 @@ impl ClientContext for Rebalances {
     }
 }
 
-impl ConsumerContext for Rebalances {
+impl ConsumerContext for Notices {
     fn pre_rebalance(&self, _: &BaseConsumer<Self>, _: &Rebalance<'_>) {
-        self.0.store(true, SeqCst);
+        self.has_rebalanced.store(true, SeqCst);
     }
 }
 
@@ -93,11 +114,23 @@ impl Topic {
         config.create_with_context(Receipts(self.clone())).unwrap()
     }
 
-    fn consumer(&self, group: &str, settings: &[(&str, &str)]) -> BaseConsumer<Rebalances> {
+    fn consumer(&self, group: &str, settings: &[(&str, &str)]) -> Arc<Reader> {
         let mut config = self.client(settings);
         config.set("group.id", group).set("auto.offset.reset", "earliest").set("check.crcs", "true");
         config.extend(std::env::var(DEBUG).map(|parts| ("debug".to_owned(), parts)));
-        config.set_log_level(RDKafkaLogLevel::Debug).create_with_context(Rebalances::default()).unwrap()
+        Arc::new(config.set_log_level(RDKafkaLogLevel::Debug).create_with_context(Notices::default()).unwrap())
+    }
+
+    /// For a call that needs no broker. librdkafka's threads can deadlock when a broker leaves the metadata.
+    fn unless_deadlocked<T: Send + 'static>(
+        &self,
+        consumer: &Arc<Reader>,
+        call: impl FnOnce(&Reader) -> T + Send + 'static,
+    ) -> Option<T> {
+        let consumer = consumer.clone();
+        let result = within(DEADLOCK, move || call(&consumer));
+        self.restarts.lock().unwrap().extend(result.is_none().then_some("consumers that deadlocked"));
+        result
     }
 
     fn send(&self, producer: &ThreadedProducer<Receipts>, value: Value) -> KafkaResult<()> {
@@ -122,19 +155,33 @@ impl Topic {
 
     /// As a member of a group.
     pub fn consume(&self, group: &str, settings: &[(&str, &str)], mut note: impl FnMut(Seen)) {
-        let (consumer, mut run) = (self.consumer(group, settings), Vec::new());
-        consumer.subscribe(&[&self.name]).unwrap();
         while !self.stops_reading.load(SeqCst) {
-            let polled = consumer.poll(POLL);
-            if consumer.context().0.swap(false, SeqCst) {
-                self.history().runs.push(std::mem::take(&mut run));
+            let (consumer, mut run) = (self.consumer(group, settings), Vec::new());
+            let mut poll = || {
+                let polled = consumer.poll(POLL);
+                if consumer.context().has_rebalanced.swap(false, SeqCst) {
+                    self.history().runs.push(std::mem::take(&mut run));
+                }
+                let seen = polled.and_then(Result::ok).map(|message| self.kind.read(&message));
+                run.extend(seen.inspect(|seen| note(*seen)));
+            };
+            let lacks_offsets = || consumer.context().lacks_offsets.load(SeqCst);
+            consumer.subscribe(&[&self.name]).unwrap();
+            while !self.stops_reading.load(SeqCst) && !lacks_offsets() {
+                poll();
             }
-            let seen = polled.and_then(Result::ok).map(|message| self.kind.read(&message));
-            run.extend(seen.inspect(|seen| note(*seen)));
+            self.restarts.lock().unwrap().extend(lacks_offsets().then_some("consumers that gave up on their offsets"));
+            if self.unless_deadlocked(&consumer, |it| it.assignment().is_ok()).is_some() {
+                consumer.close_queue().unwrap();
+                let started = Instant::now();
+                while !consumer.closed() {
+                    assert!(started.elapsed() < PATIENCE, "a member of {group} does not close");
+                    poll();
+                }
+            }
+            self.history().runs.push(run);
+            spawn(move || drop(consumer));
         }
-        self.history().runs.push(run);
-        let closing = spawn(move || drop(consumer));
-        eventually(&format!("a member of {group} has closed"), || closing.is_finished().then_some(()));
     }
 
     /// Reads its share of the partitions and writes to all, in transactions. After any failure it starts anew.
@@ -152,21 +199,24 @@ impl Topic {
             let consumer = self.consumer(&name, &[("enable.auto.commit", "false"), ("fetch.wait.max.ms", "50")]);
             let own = (0..PARTITIONS).filter(|index| index % PROCESSORS == share);
             let own = self.offsets(own.map(|index| (index, Offset::Stored)));
-            consumer.assign(&own).unwrap();
-            while !self.stops_writing.load(SeqCst) {
+            let rewind = || {
+                let own = own.clone();
+                self.unless_deadlocked(&consumer, move |it| it.assign(&own).unwrap()).is_some()
+            };
+            let mut goes_on = rewind();
+            while goes_on && !self.stops_writing.load(SeqCst) {
                 let mut transaction = Transaction { reads: Vec::new(), writes: Vec::new(), outcome: Outcome::Aborted };
                 let (ended, outcome) =
                     (self.transact(&consumer, &producer, &mut next, &mut transaction), transaction.outcome);
                 self.history().transactions.push(transaction);
-                match ended {
+                goes_on = match ended {
+                    Ok(()) if outcome == Outcome::Committed => true,
                     // Now and then it abandons a transaction instead.
-                    Ok(()) if outcome == Outcome::Committed => {}
-                    Ok(()) if fastrand::bool() && producer.abort_transaction(TIMEOUT).is_ok() => {
-                        consumer.assign(&own).unwrap()
-                    }
-                    _ => break,
-                }
+                    Ok(()) => fastrand::bool() && producer.abort_transaction(TIMEOUT).is_ok() && rewind(),
+                    Err(_) => false,
+                };
             }
+            spawn(move || drop(consumer));
         }
     }
 
@@ -178,7 +228,7 @@ impl Topic {
     /// Leaves one in twenty open. It reads after it has written, so that it would meet its own records.
     fn transact(
         &self,
-        consumer: &BaseConsumer<Rebalances>,
+        consumer: &Arc<Reader>,
         producer: &ThreadedProducer<Receipts>,
         next: &mut Value,
         transaction: &mut Transaction,
@@ -197,10 +247,11 @@ impl Topic {
         if !transaction.reads.is_empty() {
             let offsets =
                 self.offsets(transaction.reads.iter().map(|it| (it.partition, Offset::Offset(it.offset + 1))));
-            let (producer, group, (sender, result)) = (producer.clone(), consumer.group_metadata().unwrap(), channel());
+            let group = self.unless_deadlocked(consumer, |it| it.group_metadata().unwrap());
+            let (producer, group) = (producer.clone(), group.ok_or(KafkaError::Canceled)?);
             // librdkafka ignores the timeout, for good, if the coordinator that it waits for has left the metadata.
-            spawn(move || sender.send(producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT)));
-            result.recv_timeout(TIMEOUT).map_err(|_| KafkaError::Canceled)??;
+            within(TIMEOUT, move || producer.send_offsets_to_transaction(&offsets, &group, TIMEOUT))
+                .ok_or(KafkaError::Canceled)??;
         }
         if fastrand::u8(..20) > 0 {
             transaction.outcome = Outcome::Unknown;

@@ -141,8 +141,8 @@ fn run_round(site: &mut Site, round: usize, mortals: &[i32], tally: &mut Tally) 
     let topics = Kind::ALL.map(|kind| {
         let (name, bootstrap) = (format!("{kind:?}-{round}"), site.cluster.bootstrap());
         site.cluster.create_topic(&name, PARTITIONS, &kind.settings());
-        let (history, stops_writing, stops_reading) = Default::default();
-        Arc::new(Topic { name, kind, bootstrap, history, stops_writing, stops_reading })
+        let (history, stops_writing, stops_reading, restarts) = Default::default();
+        Arc::new(Topic { name, kind, bootstrap, history, stops_writing, stops_reading, restarts })
     });
     for (topic, log) in topics.iter().zip(run_clients(site, &topics, mortals, tally)) {
         let (mut history, stored) = (topic.history(), BTreeSet::from_iter(log.iter().map(|seen| seen.value)));
@@ -158,6 +158,7 @@ fn run_round(site: &mut Site, round: usize, mortals: &[i32], tally: &mut Tally) 
         ] {
             *tally.entry(what).or_default() += count;
         }
+        topic.restarts.lock().unwrap().iter().for_each(|why| *tally.entry(why).or_default() += 1);
     }
     site.settle();
     site.cluster.compare_replicas(&topics[0].name);
