@@ -21,6 +21,16 @@ fn controller(world: &mut World) -> (Host, i32) {
     (host, term)
 }
 
+/// Three idle nodes, and the partition's leader.
+fn with_one_partition() -> (World, Host) {
+    let mut world = World::new(1, 3, &[]);
+    world.settle();
+    world.ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 1, &[])).await });
+    world.settle();
+    let leader = leaders(&mut world)[0].0 as Host;
+    (world, leader)
+}
+
 /// Does `fault` to the controller and then to another node, each of which leads a partition.
 fn pauses_at_most(limit: Duration, fault: impl Fn(&mut World, Host)) {
     let mut world = World::new(1, 3, &[]);
@@ -188,11 +198,7 @@ fn the_followers_of_an_idle_partition_stay_in_sync_when_their_fetches_arrive_twi
 fn a_lone_leader_hangs_up_on_its_clients_at_once_only_if_others_may_have_replaced_it() {
     // The others fall silent, refuse connections after a silence as behind a firewall, or end.
     for (fall_silent, refuse, patience) in [(true, false, 0), (true, true, 0), (false, true, 30)] {
-        let mut world = World::new(1, 3, &[]);
-        world.settle();
-        world.ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 1, &[])).await });
-        world.settle();
-        let leader = leaders(&mut world)[0].0 as Host;
+        let (mut world, leader) = with_one_partition();
         for (happens, fault) in [(fall_silent, World::freeze as fn(&mut World, Host)), (refuse, World::kill)] {
             world.hosts().filter(|host| happens && *host != leader).for_each(|host| fault(&mut world, host));
             world.run_for(Duration::from_secs(4));
@@ -213,11 +219,8 @@ fn a_lone_leader_hangs_up_on_its_clients_at_once_only_if_others_may_have_replace
 
 #[test]
 fn a_lone_leader_is_as_patient_with_a_client_in_a_second_outage() {
-    let mut world = World::new(1, 3, &[]);
-    world.settle();
-    world.ask("there is a topic", |mut client| async move { client.create_topic(new_topic(TOPIC, 1, &[])).await });
-    world.settle();
-    let (leader, mut client) = (leaders(&mut world)[0].0 as Host, world.client());
+    let (mut world, leader) = with_one_partition();
+    let mut client = world.client();
     for _ in 0..2 {
         world.hosts().filter(|host| *host != leader).for_each(|host| world.kill(host));
         world.run_for(Duration::from_secs(4));
